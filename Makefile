@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs speed test-oldest
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py $(ARGS)
+
+test: .venv/installed
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
+
+speed: .venv/installed
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# The base class overrides private members of torchmetrics, so the oldest admitted versions are tested too.
+test-oldest: .venv/installed
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/oldest -r tests/oldest.txt
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/python -m pytest $(ARGS)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --editable ".[dev]"
+	touch $@

@@ -1,0 +1,3 @@
+from earmetrics.cli import main
+
+raise SystemExit(main())

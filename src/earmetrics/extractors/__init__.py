@@ -1,0 +1,1 @@
+"""Networks that turn waveforms into tokens."""

@@ -1,0 +1,54 @@
+"""ATST-Frame base, of Li, Shao and Li."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from earmetrics.audio import AudioFormat
+from earmetrics.extractors.base import Emit, Layer, TransformerExtractor, Window
+from earmetrics.extractors.checkpoints import Checkpoint, from_url
+from earmetrics.extractors.mel import MelPower
+from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
+
+_URL = "https://drive.usercontent.google.com/download?id=1bGJSZWlAIIJ6GL5Id5dW0PTB72DL-QDQ&export=download&confirm=t"
+_SHA256 = "9f812544983add849f45ef03c4ce10184729adee082c0bdd347764f4835bb3da"
+
+_CHUNK, _PATCH = 1001, 4
+_LOWEST_DB, _HIGHEST_DB = -79.6482, 50.6842
+
+
+def download() -> Path:
+    return from_url(_URL, "atstframe_base.ckpt", _SHA256)
+
+
+class ATSTFrame(TransformerExtractor):
+    """The teacher network. Every layer is read through the one final norm, as its authors do."""
+
+    audio_format = AudioFormat(MelPower.RATE, 513)
+    step_seconds = _PATCH * MelPower.HOP / MelPower.RATE
+
+    def __init__(self, path: Path, device: torch.device, dtype: torch.dtype) -> None:
+        checkpoint = Checkpoint(path, device, {r"^model\.teacher\.encoder\.": ""})
+        self.device, self.files = device, checkpoint.files
+        self.mel = MelPower(device, fft=1024, window=1024, n_mels=64, f_min=60, f_max=7800)
+        self.patch = Linear(*checkpoint.affine("patch_embed.patch_embed"))
+        self.positions = checkpoint["pos_embed"][0, 1:]
+        heads = self.positions.shape[1] // 64
+        self.transformer = Transformer(checkpoint, "blocks", BlockNames(), heads=heads, eps=1e-6, dtype=dtype)
+        self.frame_norm = LayerNorm(checkpoint, "norm_frame", 1e-6)
+
+    def windows(self, clip: Tensor) -> Iterator[Window]:
+        decibels = 10 * self.mel(clip).clamp(min=1e-10).log10()
+        decibels = decibels.clamp(min=decibels.max() - 80)
+        for chunk in ((decibels - _LOWEST_DB) / (_HIGHEST_DB - _LOWEST_DB) * 2 - 1).split(_CHUNK):
+            if len(chunk) >= _PATCH:
+                yield Window(chunk.unfold(0, _PATCH, _PATCH).flatten(1), len(chunk) // _PATCH)
+
+    def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
+        embedded = self.patch(torch.cat([window.data for window in windows])).split([w.size for w in windows])
+        return [rows + self.positions[: len(rows)] for rows in embedded]
+
+    def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
+        super().encode(windows, layers, lambda layer, states: emit(layer, list(map(self.frame_norm, states))))

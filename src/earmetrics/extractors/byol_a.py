@@ -1,0 +1,63 @@
+"""BYOL-A v2, of Niizumi et al., with the front end that the authors of AudioBERTScore gave it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from earmetrics.audio import AudioFormat
+from earmetrics.extractors.base import Emit, Extractor, Layer, Window
+from earmetrics.extractors.checkpoints import Checkpoint
+from earmetrics.extractors.mel import MelPower
+from earmetrics.extractors.transformer import Linear
+
+LAYERS = ("local", "global", "concat")
+_FRAMES_PER_TOKEN, _CHUNK_TOKENS = 4, 1024
+
+
+class ByolA(Extractor):
+    audio_format = AudioFormat(MelPower.RATE, 513)
+    layers = LAYERS
+    step_seconds = _FRAMES_PER_TOKEN * MelPower.HOP / MelPower.RATE
+
+    def __init__(self, path: Path, device: torch.device, dtype: torch.dtype) -> None:
+        checkpoint = Checkpoint(path, device)
+        self.device, self.dtype, self.files = device, dtype, checkpoint.files
+        self.mel = MelPower(device, fft=1024, window=400, n_mels=64, f_min=60, f_max=7800)
+        self.convolutions = []
+        for convolution, norm in (("features.0", "features.1"), ("features.4", "features.5")):
+            statistics = checkpoint[f"{norm}.running_mean"], checkpoint[f"{norm}.running_var"]
+            weight, bias = fuse_conv_bn_weights(
+                *checkpoint.affine(convolution), *statistics, 1e-5, *checkpoint.affine(norm)
+            )
+            self.convolutions.append((weight.to(dtype=dtype, memory_format=torch.channels_last), bias.to(dtype)))
+        self.mlp = [Linear(*checkpoint.affine(name), dtype) for name in ("fc.0", "fc.3")]
+
+    def windows(self, clip: Tensor) -> Iterator[Window]:
+        mel = ((self.mel(clip) + 1e-8).log() + 5.49) / 5.03
+        # A token sees three frames beyond its own, so a margin of one token makes chunking exact.
+        for first in range(0, len(mel) // _FRAMES_PER_TOKEN, _CHUNK_TOKENS):
+            margin = min(first, 1)
+            data = mel[(first - margin) * _FRAMES_PER_TOKEN : (first + _CHUNK_TOKENS + 1) * _FRAMES_PER_TOKEN]
+            yield Window(data, len(data) // _FRAMES_PER_TOKEN, slice(margin, margin + _CHUNK_TOKENS))
+
+    def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
+        local = [self._convolve(window.data)[window.keep] for window in windows]
+        states: dict[Layer, Sequence[Tensor]] = {"local": local}
+        if set(layers) != {"local"}:
+            hidden = torch.cat(local)
+            for dense in self.mlp:
+                hidden = dense(hidden).relu_()
+            states["global"] = hidden.split([len(tokens) for tokens in local])
+            states["concat"] = [torch.cat(both, 1) for both in zip(local, states["global"], strict=True)]
+        for layer in layers:
+            emit(layer, states[layer])
+
+    def _convolve(self, mel: Tensor) -> Tensor:
+        x = mel.T[None, None].to(self.dtype)
+        for weight, bias in self.convolutions:
+            x = F.max_pool2d(F.conv2d(x, weight, bias, padding=1), 2).relu_()
+        return x[0].permute(2, 1, 0).flatten(1)

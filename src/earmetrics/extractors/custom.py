@@ -1,0 +1,104 @@
+"""The user's own networks: any callable, and named layers of a live model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from earmetrics.audio import AudioFormat, check_sample_rate
+from earmetrics.checks import check_integer
+from earmetrics.extractors.base import Emit, Extractor, Layer, Window, check_layer
+from earmetrics.runtime import evaluating, own_randomness
+
+
+class Probe:
+    """An extractor that reads named layers of a model, which may be in training.
+
+    The model runs in evaluation mode without gradients, and is left as it was found.
+
+    Args:
+        model: Takes (1, time) waveforms.
+        layers: Names as in `model.named_modules()`.
+        feature_axis: The axis of their outputs that holds features: 1 for convolutions, -1 for transformers.
+            All other axes count as time.
+        sample_rate: The rate that the model takes. Without it, audio reaches the model as given.
+
+    Example:
+        >>> model = nn.Sequential(nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 8, 100, 100), nn.ReLU())
+        >>> Probe(model, ["1", "2"], feature_axis=1)(torch.zeros(1, 400))["2"].shape
+        torch.Size([1, 4, 8])
+    """
+
+    def __init__(
+        self, model: nn.Module, layers: Sequence[str], *, feature_axis: int, sample_rate: int | None = None
+    ) -> None:
+        self.layers = [layers] if isinstance(layers, str) else list(layers)
+        names = [name for name, _ in model.named_modules(remove_duplicate=False) if name]
+        if not self.layers or not set(self.layers) <= set(names):
+            raise ValueError(f"`layers` must be among the model's modules {names}, but got {self.layers}.")
+        check_integer("feature_axis", feature_axis, -8, 8)
+        check_sample_rate(sample_rate)
+        self.model, self.feature_axis, self.sample_rate = model, feature_axis, sample_rate
+
+    def __call__(self, waveforms: Tensor) -> dict[str, Tensor]:
+        outputs: dict[str, Tensor] = {}
+
+        def read(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+            if name in outputs:
+                raise ValueError(f"The layer {name!r} runs twice in one pass, so its output is ambiguous.")
+            features = (output[0] if isinstance(output, tuple) else output).movedim(self.feature_axis, -1)
+            # A copy, since the next module may work in place.
+            outputs[name] = features.reshape(len(waveforms), -1, features.shape[-1]).clone()
+
+        with ExitStack() as hooks:
+            for name in self.layers:
+                hooks.enter_context(self.model.get_submodule(name).register_forward_hook(partial(read, name)))
+            call_safely(self.model, waveforms)
+        if silent := [name for name in self.layers if name not in outputs]:
+            raise ValueError(f"The layers {silent} did not run in the model's forward pass.")
+        return {name: outputs[name] for name in self.layers}
+
+
+def call_safely(function: Callable, waveforms: Tensor) -> Any:
+    """Call the user's code without changing their modules' modes, their input or the random stream."""
+    module = getattr(function, "__self__", function)
+    modes = [(part, part.training) for part in module.modules()] if isinstance(module, nn.Module) else []
+    parameters = (x for x in module.parameters() if x.is_floating_point()) if modes else iter(())
+    like = next(parameters, waveforms)
+    try:
+        for part, _ in modes:
+            part.training = False
+        with evaluating(like.device), own_randomness(like.device):
+            return function(waveforms.to(like, copy=True))
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+class CallableExtractor(Extractor):
+    """Calls a function on one whole clip at a time, so that no clip can affect another."""
+
+    one_at_a_time = True
+
+    def __init__(self, function: Callable, device: torch.device) -> None:
+        self.function, self.device = function, device
+        self.layers = function.layers if isinstance(function, Probe) else ()
+        self.audio_format = AudioFormat(getattr(function, "sample_rate", None))
+
+    def windows(self, clip: Tensor) -> Iterator[Window]:
+        yield Window(clip, 1)
+
+    def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
+        output = call_safely(self.function, windows[0].data[None])
+        if not isinstance(output, Mapping):
+            output = dict(enumerate(output if isinstance(output, list | tuple) else [output], 1))
+        for layer in layers or output:
+            check_layer(layer, list(output))
+            tokens = output[layer]
+            if not isinstance(tokens, Tensor) or tokens.ndim != 3 or len(tokens) != 1 or tokens.numel() == 0:
+                got = tuple(tokens.shape) if isinstance(tokens, Tensor) else type(tokens).__name__
+                raise ValueError(f"An extractor must turn (1, time) into (1, tokens, dim), but returned {got}.")
+            emit(layer, [tokens[0].to(self.device)])

@@ -1,0 +1,24 @@
+"""The centred mel spectrogram that ATST-Frame, BYOL-A and Whisper start from."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class MelPower:
+    """Mel power at 16 kHz, a frame every 10 ms, with a periodic Hann window and reflected edges."""
+
+    RATE, HOP = 16000, 160
+
+    def __init__(self, device: torch.device, *, fft: int, window: int, **bank: Any) -> None:
+        from torchaudio.functional import melscale_fbanks
+
+        self.fft = fft
+        self.taper = torch.hann_window(window, device=device)
+        self.bank = melscale_fbanks(fft // 2 + 1, sample_rate=self.RATE, **bank).to(device)
+
+    def __call__(self, waveform: Tensor) -> Tensor:
+        """(frames, bands) of one waveform."""
+        spectrum = torch.stft(waveform, self.fft, self.HOP, len(self.taper), self.taper, return_complex=True).mT
+        return (spectrum.real.square() + spectrum.imag.square()) @ self.bank

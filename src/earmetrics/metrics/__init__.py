@@ -1,0 +1,1 @@
+"""The `Metric` classes and their base."""

@@ -1,0 +1,100 @@
+"""AudioBERTScore as a metric."""
+
+import os
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from earmetrics.audio import Audio, Lengths
+from earmetrics.checks import check_choice
+from earmetrics.extractors.base import Layer
+from earmetrics.extractors.registry import Source
+from earmetrics.functional.bert_score import Arithmetic, Scores
+from earmetrics.metrics.base import EarMetric, State
+from earmetrics.scorer import Scorer
+from earmetrics.summaries.audio_bert_score import AudioBERTScoreSummary
+
+
+class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
+    """How well generated audio matches its reference, by the similarity of their embeddings (Kishi et al.).
+
+    Args:
+        extractor: `"ast"`, `"atst-frame"`, `"byol-a"`, the hub name or folder of a transformers audio model, a
+            `Probe`, or a callable from (1, time) to (1, tokens, dim).
+        layer: Layer k is block k's output. Defaults to the extractor's preset, or its last layer.
+        p: The power of the p-norm, from 1 to infinity. Defaults to 106.
+        lam: The weight of the maximum against the p-norm. Defaults to -3.5 for AST, otherwise to 1.
+        score: Which mean `compute` returns.
+        sample_rate: Of tensors and arrays. Defaults to the extractor's own. Files bring theirs.
+        weights: A local checkpoint or folder, instead of the download.
+        dtype: Of the network's matrix products. Scoring is always float32.
+        arithmetic: `"reference"` gives the authors' float32 result, underflow included.
+        score_padding: Whether AST pads a short clip to 10.24 s and scores the padding, as published.
+        cache_mb: The cap, in MiB on the metric's device, of the cache of references' embeddings.
+        kwargs: The options of `torchmetrics.Metric`.
+
+    Example:
+        >>> frames = lambda waveform: waveform.unfold(1, 4, 4)
+        >>> metric = AudioBERTScore(extractor=frames, score="recall")
+        >>> metric.update(torch.tensor([1.0, 0, 0, 0]), torch.tensor([1.0, 0, 0, 0, 0, 1, 0, 0]))
+        >>> metric.compute()
+        tensor(0.5000)
+    """
+
+    higher_is_better = True
+    plot_upper_bound = 1.0
+
+    def __init__(
+        self,
+        extractor: Source = "ast",
+        *,
+        layer: Layer | None = None,
+        p: float | None = None,
+        lam: float | None = None,
+        score: Literal["f1", "precision", "recall"] = "f1",
+        sample_rate: int | None = None,
+        weights: str | os.PathLike | None = None,
+        dtype: torch.dtype = torch.float32,
+        arithmetic: Arithmetic = "exact",
+        score_padding: bool = True,
+        cache_mb: float = 512,
+        **kwargs: Any,
+    ) -> None:
+        check_choice("score", score, Scores._fields)
+        scorer = Scorer(
+            extractor,
+            layer=layer,
+            p=p,
+            lam=lam,
+            sample_rate=sample_rate,
+            weights=weights,
+            dtype=dtype,
+            arithmetic=arithmetic,
+            score_padding=score_padding,
+            cache_mb=cache_mb,
+        )
+        # `score` is left out of the settings, so that a collection of all three keeps one state.
+        super().__init__({"scores": State(torch.float64, "rows")}, scorer.settings, **kwargs)
+        self.scorer, self.score = scorer, score
+
+    def update(
+        self, preds: Audio, target: Audio, preds_lengths: Lengths = None, target_lengths: Lengths = None
+    ) -> None:
+        """Score pairs of generated and reference audio.
+
+        Args:
+            preds: (time,), (batch, time), (batch, channels, time), a path, or a list of clips or paths.
+            target: Likewise, with as many clips. Their lengths may differ from those of `preds`.
+            preds_lengths: The real number of samples in each clip of a padded batch.
+            target_lengths: Likewise for `target`.
+        """
+        scores = self.scorer(preds, target, self.device, preds_lengths, target_lengths)
+        if len(scores):
+            self._accumulate(scores=scores)
+
+    def _value(self) -> Tensor:
+        return self._total("scores")[:, Scores._fields.index(self.score)].mean()
+
+    def _summary(self) -> AudioBERTScoreSummary:  # type: ignore[override]
+        return AudioBERTScoreSummary.of(self._total("scores"))

@@ -1,0 +1,225 @@
+"""The base of every metric: a torchmetrics `Metric` that is safe inside a training module."""
+
+import functools
+import hashlib
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities.distributed import gather_all_tensors
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
+
+from earmetrics.checks import NotEnoughDataError
+from earmetrics.runtime import float64_device
+
+SummaryT = TypeVar("SummaryT")
+Reduction = Literal["rows", "sum", "max"]
+
+
+class State(NamedTuple):
+    """How a state grows. It is a list of tensors, empty until there is data, so its shape can come from the data."""
+
+    dtype: torch.dtype
+    reduction: Reduction
+    across_ranks: Reduction | None = None
+
+
+class EarMetric(Metric, Generic[SummaryT]):
+    """Shared behaviour. A subclass declares states, adds to them with `_accumulate`, and reads them with `_total`.
+
+    Args:
+        states: The states by name.
+        settings: All that makes this metric's states differ from those of another of its class.
+        kwargs: The options of `torchmetrics.Metric`.
+    """
+
+    is_differentiable = False
+    full_state_update = False
+
+    def __init__(self, states: Mapping[str, State], settings: Sequence[object], **kwargs: Any) -> None:
+        # With a cached result, an idle rank would skip the sync that the other ranks wait in.
+        if kwargs.setdefault("compute_with_cache", False):
+            raise ValueError("`compute_with_cache` must stay False: a cached result can hang a distributed run.")
+        super().__init__(**kwargs)
+        self._states = dict(states)
+        for name in states:
+            self.add_state(name, [], dist_reduce_fx="cat")
+        # MetricCollection merges metrics whose states have equal names and close values, so the name must differ.
+        digest = hashlib.sha256(repr([type(self).__name__, *map(_identity, settings)]).encode()).hexdigest()
+        self._marker = f"settings_{digest[:16]}"
+        self.add_state(self._marker, [], dist_reduce_fx="cat")
+
+    @abstractmethod
+    def _value(self) -> Tensor:
+        """The metric, from states that hold data."""
+
+    @abstractmethod
+    def _summary(self, **options: Any) -> SummaryT:
+        """The summary, from states that hold data."""
+
+    def compute(self) -> Tensor:
+        """Return the metric as a float32 scalar, over all ranks. It is NaN with no data, or with too little."""
+        value = torch.tensor(torch.nan, dtype=torch.float32)
+        if self._has_data():
+            try:
+                value = self._value()
+            except NotEnoughDataError as error:
+                # Lightning's sanity check sees two batches; raising would end the run before it starts.
+                warnings.warn(f"{type(self).__name__} is NaN: {error}", stacklevel=3)
+        return value.to(self.device, torch.float32)
+
+    def summary(self, **options: Any) -> SummaryT:
+        """Return all that the metric knows, as a frozen dataclass. Like `compute`, call it on every rank."""
+        with self._synced(self.sync_on_compute):
+            if not self._has_data():
+                raise NotEnoughDataError(f"{type(self).__name__} has no data to summarise: call `update` first.")
+            return self._summary(**options)
+
+    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
+        """Plot one value or a series of them, by default the current one, and return the figure and axes."""
+        figure, ax = self._plot(val, ax)
+        return figure or ax.figure, ax
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Accumulate a batch and return the metric of that batch alone."""
+        if self._is_synced:
+            raise TorchMetricsUserError("A synced metric takes no data: call `unsync` first.")
+        earlier, count = self.metric_state, self._update_count
+        self._assign({name: [] for name in self._states})
+        try:
+            self.update(*args, **kwargs)
+            batch = self.metric_state
+            self._to_sync = self.dist_sync_on_step
+            value = self.compute()
+        finally:
+            self._assign(earlier)
+            self._to_sync, self._update_count = self.sync_on_compute, count
+        self._merge(batch)
+        self._update_count += 1
+        self._forward_cache = value  # type: ignore[assignment]
+        return value
+
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+        """Add the data of another metric with the same settings, or of its `metric_state`."""
+        incoming = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
+        if self._marker not in incoming:
+            raise ValueError(f"Only the state of a {type(self).__name__} with the same settings can be merged.")
+        self._merge(incoming)
+        self._update_count += getattr(incoming_state, "update_count", 1)
+
+    def reset(self) -> None:
+        """Forget the accumulated data. Networks and their caches stay."""
+        # torchmetrics empties the lists in place, and members of a compute group share them.
+        self._assign({name: [] for name in self._states})
+        super().reset()
+
+    def persistent(self, mode: bool = False) -> None:
+        """Choose whether `state_dict` holds the accumulated data."""
+        self._persistent.update(dict.fromkeys(self._states, mode))
+
+    @property
+    def _state_device(self) -> torch.device:
+        return torch.device("cpu") if self.compute_on_cpu else float64_device(self.device)
+
+    def _has_data(self) -> bool:
+        return any(getattr(self, name) for name in self._states)
+
+    def _total(self, name: str) -> Tensor:
+        return torch.cat([part.to(self._state_device) for part in getattr(self, name)])
+
+    def _accumulate(self, **values: Tensor) -> None:
+        """Add to the states, all or none. The tensors must not be the caller's own."""
+        self._merge({name: [value.detach()] for name, value in values.items()})
+
+    def _merge(self, incoming: Mapping[str, Any]) -> None:
+        self._assign(
+            {
+                name: self._combine(name, [*getattr(self, name), *incoming[name]], state.reduction)
+                for name, state in self._states.items()
+            }
+        )
+
+    def _assign(self, states: Mapping[str, Any]) -> None:
+        self.__dict__.update(states)
+
+    def _combine(self, name: str, parts: list[Tensor], reduction: Reduction) -> list[Tensor]:
+        """Reduce without writing in place, which tensors made in inference mode forbid."""
+        merged: list[Tensor] = []
+        for part in parts:
+            part = part.to(self._state_device, self._states[name].dtype)
+            if merged and part.shape[1:] != merged[-1].shape[1:]:
+                raise ValueError(
+                    f"Each item's {name} must keep the shape {tuple(merged[-1].shape[1:])} "
+                    f"in every batch and on every rank, but got {tuple(part.shape[1:])}."
+                )
+            if merged and reduction != "rows":
+                part = (torch.add if reduction == "sum" else torch.maximum)(merged.pop(), part)
+            # Joining parts of like size keeps the list logarithmic in the number of updates.
+            while merged and len(merged[-1]) < 2 * len(part):
+                part = torch.cat([merged.pop(), part])
+            merged.append(part)
+        return merged
+
+    @contextmanager
+    def _synced(self, wanted: bool) -> Iterator[None]:
+        if self._is_synced:
+            yield
+            return
+        self.sync(dist_sync_fn=self.dist_sync_fn, should_sync=wanted)
+        try:
+            yield
+        finally:
+            self.unsync(should_unsync=self._is_synced)
+
+    def _sync_dist(self, dist_sync_fn: Callable = gather_all_tensors, process_group: Any = None) -> None:
+        def gather(tensor: Tensor) -> list[Tensor]:
+            return dist_sync_fn(tensor.to(float64_device(self.device)), group=process_group or self.process_group)
+
+        # Shapes travel apart from flat data, as a rank with no data does not know them.
+        gathered = {}
+        for name, state in self._states.items():
+            local = self._total(name) if getattr(self, name) else torch.empty(0, dtype=state.dtype)
+            shapes, values = gather(torch.tensor(local.shape)), gather(local.flatten())
+            gathered[name] = [v.reshape(s.tolist()) for s, v in zip(shapes, values, strict=True) if v.numel()]
+        self._assign(
+            {
+                name: self._combine(name, gathered[name], state.across_ranks or state.reduction)
+                for name, state in self._states.items()
+            }
+        )
+
+    def _wrap_update(self, update: Callable) -> Callable:
+        @functools.wraps(update)
+        def counted_if_accepted(*args: Any, **kwargs: Any) -> None:
+            update(*args, **kwargs)
+            self.__dict__["_update_count"] += 1
+
+        return counted_if_accepted
+
+    def _wrap_compute(self, compute: Callable) -> Callable:
+        @functools.wraps(compute)
+        def synced() -> Tensor:
+            with self._synced(self._to_sync):
+                return compute()
+
+        return synced
+
+    def _apply(self, fn: Callable, *_: Any, **__: Any) -> "EarMetric":
+        """Follow the parent module's device, and ignore its casts."""
+        self._device = fn(torch.zeros(1, device=self.device)).device
+        self._assign({name: [part.to(self._state_device) for part in getattr(self, name)] for name in self._states})
+        return self
+
+
+def _identity(setting: object) -> object:
+    """Plain values stand for themselves. Users' objects can print alike and differ, so those count by identity."""
+    if isinstance(setting, tuple):
+        return tuple(map(_identity, setting))
+    if setting is None or isinstance(setting, str | int | float | torch.dtype):
+        return setting
+    return id(getattr(setting, "__self__", setting)), id(getattr(setting, "__func__", setting))
