@@ -27,13 +27,13 @@ def transformers_layers(name, audio):
 
 def assert_matches_transformers(name, clips):
     extractor = load(name)
-    for audio, layers, pooled in zip(clips, extractor.embed(clips, ()), extractor.pool(clips), strict=True):
+    for audio, layers, pooled in zip(clips, extractor.embed(clips, ()), extractor.pool(clips)[0], strict=True):
         expected = transformers_layers(name, audio)
         assert list(layers) == list(range(1, len(layers) + 1))
         for number, tokens in layers.items():
             tolerance = {"atol": 5e-4 * expected[number - 1].abs().max().item(), "rtol": 0}
             torch.testing.assert_close(tokens, expected[number - 1], **tolerance)
-            torch.testing.assert_close(pooled[number], expected[number - 1].mean(0), **tolerance)
+            torch.testing.assert_close(pooled[number - 1], expected[number - 1].mean(0), **tolerance)
         torch.testing.assert_close(tokens, expected[-1], **tolerance)
         torch.testing.assert_close(extractor.embed([audio], [2])[0][2], layers[2], **tolerance)
 

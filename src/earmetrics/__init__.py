@@ -1,7 +1,8 @@
 """Audio and music metrics for any PyTorch training loop."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from earmetrics.lazy import lazy_names
 
 __version__ = "0.1.0"
 
@@ -19,31 +20,25 @@ if TYPE_CHECKING:
     from earmetrics.metrics.token_concentration import TokenConcentration as TokenConcentration
     from earmetrics.ratings import read_ratings as read_ratings
     from earmetrics.timeline import similarity_timeline as similarity_timeline
+    from earmetrics.tokenizers.reconstruction import reconstruct as reconstruct
 
 # Names load on first use, so that `earmetrics --help` does not wait for torch.
-_SUBMODULES = ("functional", "midi", "notes")
-_HOMES = {
-    "AudioBERTScore": "metrics.audio_bert_score",
-    "EncodingLength": "metrics.encoding_length",
-    "EncodingThroughput": "metrics.encoding_throughput",
-    "Helicality": "metrics.helicality",
-    "HelixBounds": "functional.helix",
-    "Probe": "extractors.custom",
-    "TokenConcentration": "metrics.token_concentration",
-    "calibrate": "calibration",
-    "read_ratings": "ratings",
-    "similarity_timeline": "timeline",
-}
-__all__ = [*_HOMES, *_SUBMODULES]  # noqa: PLE0604
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__, __all__ = lazy_names(
+    __name__,
+    {
+        "calibration": ["calibrate"],
+        "extractors.custom": ["Probe"],
+        "functional": [],
+        "functional.helix": ["HelixBounds"],
+        "metrics.audio_bert_score": ["AudioBERTScore"],
+        "metrics.encoding_length": ["EncodingLength"],
+        "metrics.encoding_throughput": ["EncodingThroughput"],
+        "metrics.helicality": ["Helicality"],
+        "metrics.token_concentration": ["TokenConcentration"],
+        "midi": [],
+        "notes": [],
+        "ratings": ["read_ratings"],
+        "timeline": ["similarity_timeline"],
+        "tokenizers.reconstruction": ["reconstruct"],
+    },
+)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from earmetrics.audio import AudioFormat
 from earmetrics.extractors.transformer import LayerNorm, Transformer
@@ -55,14 +56,18 @@ class Extractor(ABC):
             for clip in self._collect(clips, layers, lambda tokens: tokens.float())
         ]
 
-    def pool(self, clips: Sequence[Tensor]) -> list[dict[Layer, Tensor]]:
-        """Each clip's (dim,) mean over time by layer, pooled as the layers are produced."""
+    def pool(self, clips: Sequence[Tensor]) -> tuple[Tensor, tuple[Layer, ...]]:
+        """Means over time as (clips, layers, dim), pooled as the layers are produced, and the layers' names.
+
+        Narrower layers are padded with zeros, which change no distance.
+        """
 
         def mean(parts: list[tuple[Tensor, int]]) -> Tensor:
             return torch.stack([total for total, _ in parts]).sum(0) / sum(count for _, count in parts)
 
         collected = self._collect(clips, (), lambda tokens: (tokens.float().sum(0), len(tokens)))
-        return [{layer: mean(parts) for layer, parts in clip.items()} for clip in collected]
+        means = [pad_sequence(list(map(mean, clip.values())), batch_first=True) for clip in collected]
+        return torch.stack(means), tuple(collected[0])
 
     def _collect(self, clips: Sequence[Tensor], layers: Sequence[Layer], reduce: Callable) -> list[dict[Layer, list]]:
         for layer in layers:

@@ -130,7 +130,9 @@ class EarMetric(Metric, Generic[SummaryT]):
         return any(getattr(self, name) for name in self._states)
 
     def _total(self, name: str) -> Tensor:
-        return torch.cat([part.to(self._state_device) for part in getattr(self, name)])
+        """A state as one tensor, which must not be written to."""
+        parts = [part.to(self._state_device) for part in getattr(self, name)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _accumulate(self, **values: Tensor) -> None:
         """Add to the states, all or none. The tensors must not be the caller's own."""

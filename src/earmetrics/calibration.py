@@ -1,0 +1,153 @@
+"""The paper's study as a tool: which layer, score, p and lambda agree best with listeners."""
+
+import os
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from earmetrics.audio import Audio, device_of
+from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
+from earmetrics.extractors.base import Layer
+from earmetrics.extractors.cache import fingerprints
+from earmetrics.extractors.registry import Source
+from earmetrics.functional.bert_score import Arithmetic, check_scoring, score_terms, unit_length
+from earmetrics.functional.selection import Objective, Setting, Sweep, agreement
+from earmetrics.functional.statistics import pearson, spearman
+from earmetrics.runtime import as_tensor, evaluating
+from earmetrics.scorer import Named, Scorer, overflow_error, pair_up
+from earmetrics.summaries.calibration import Calibration
+
+POWERS = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 75.0, 106.0, 150.0, 300.0)
+LAMS = (-5.0, -4.0, -3.5, -3.0, -2.0, -1.0, 0.0, 0.5, 1.0, 2.0)
+
+
+def calibrate(
+    preds: Audio,
+    target: Audio,
+    ratings: Sequence[float] | Tensor,
+    *,
+    systems: Sequence[Hashable] | None = None,
+    extractor: Source = "ast",
+    powers: Iterable[float] = POWERS,
+    lams: Iterable[float] = LAMS,
+    objective: Objective = "pearson",
+    folds: int = 5,
+    trials: int = 40,
+    sample_rate: int | None = None,
+    weights: str | os.PathLike | None = None,
+    dtype: torch.dtype = torch.float32,
+    arithmetic: Arithmetic = "exact",
+    score_padding: bool = True,
+    device: torch.device | str | None = None,
+    progress: bool = False,
+) -> Calibration:
+    """Correlate every layer, score, p and lambda with ratings, and choose the best. Each clip is embedded once.
+
+    Args:
+        preds: Generated clips or their paths.
+        target: Each one's reference. References with the same samples count as one, and stay in one fold.
+        ratings: Each pair's rating, where higher is better.
+        systems: Each pair's system, for the correlation of the systems' means.
+        extractor: As in `AudioBERTScore`, like `sample_rate`, `weights`, `dtype`, `arithmetic` and `score_padding`.
+        powers: The grid's values of p. The preset's is added.
+        lams: The grid's values of lambda. 1 and the preset's are added.
+        objective: The correlation to maximise.
+        folds: Of the cross-validation.
+        trials: Optuna trials after the grid, over those powers and any lambda within the grid's range.
+        device: Default: that of `preds`.
+        progress: Whether to show a bar.
+    """
+    options: dict[str, Any] = {"extractor": extractor, "sample_rate": sample_rate, "weights": weights, "dtype": dtype}
+    options |= {"arithmetic": arithmetic, "score_padding": score_padding}
+    scorer = Scorer(**options)
+    powers, lams = sorted({*map(float, powers), scorer.p}), sorted({*map(float, lams), scorer.lam, 1.0})
+    for p, lam in ((p, lam) for p in powers for lam in lams):
+        check_scoring(p, lam, arithmetic)
+    check_choice("objective", objective, ("pearson", "spearman", "within-reference"))
+    check_integer("folds", folds, 2)
+    check_integer("trials", trials, 0)
+    generated, references = pair_up(preds, target)
+    values = _checked_ratings(ratings, systems, len(generated))
+    device = device_of(preds) if device is None else torch.empty(0, device=device).device
+
+    # Every clip is read and checked before the first goes through the network.
+    keys = [[fingerprints(scorer.load([clip], device))[0] for clip in side] for side in (generated, references)]
+    groups = _numbered(keys[1])
+    if groups.max() + 1 < folds:
+        raise NotEnoughDataError(f"{folds} folds need as many distinct references, but there are {groups.max() + 1}.")
+    order = tqdm(np.argsort(groups, kind="stable").tolist(), unit="pair", disable=not progress)
+    terms, layers = _all_terms(scorer, (generated, references), keys, order, powers, device)
+
+    sweep, system_numbers = (
+        Sweep(terms, layers, powers, lams, arithmetic),
+        None if systems is None else _numbered(systems),
+    )
+    best = sweep.choose(values, groups, np.arange(len(values)), objective, trials)
+    held_out, fold_settings = sweep.cross_validate(values, groups, folds, objective, trials)
+    preset = Setting(scorer.layer if scorer.layer in layers else layers[-1], "f1", scorer.p, scorer.lam)  # type: ignore[arg-type]
+    return Calibration(
+        best=best,
+        cross_validated=agreement(held_out, values, groups, system_numbers),
+        in_sample=agreement(sweep.scores(best), values, groups, system_numbers),
+        preset=preset,
+        preset_agreement=agreement(sweep.scores(preset), values, groups, system_numbers),
+        fold_settings=tuple(fold_settings),
+        pearson=sweep.grid(lambda scores: pearson(scores, values)),
+        spearman=sweep.grid(lambda scores: spearman(scores, values)),
+        sweep=sweep,
+        options=options,
+        provenance={k: v for k, v in scorer.describe(device).items() if k not in Setting._fields},
+    )
+
+
+def _checked_ratings(ratings: Any, systems: Sequence[Hashable] | None, pairs: int) -> np.ndarray:
+    values = as_tensor(ratings).detach().cpu().double().numpy()
+    if values.shape != (pairs,) or (systems is not None and len(systems) != pairs):
+        raise ValueError(f"`ratings` and `systems` must have one entry for each of {pairs} pairs.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"ratings[{np.isfinite(values).argmin()}] is NaN or infinite.")
+    if len(np.unique(values)) < 2:
+        raise NotEnoughDataError("The ratings must differ, or nothing can correlate with them.")
+    return values
+
+
+def _numbered(items: Any) -> np.ndarray:
+    """Numbers from 0 that do not depend on the items' order."""
+    names = list(map(repr, items.tolist() if hasattr(items, "tolist") else items))
+    return np.unique(names, return_inverse=True)[1]
+
+
+def _all_terms(
+    scorer: Scorer,
+    sides: tuple[Named, Named],
+    keys: list[list[bytes]],
+    order: Iterable[int],
+    powers: Sequence[float],
+    device: torch.device,
+) -> tuple[Tensor, list[Layer]]:
+    """The terms of `Sweep`, and the layers. A clip's tokens are held from its first use to its last."""
+    network, uses_left = scorer.holder.get(device), Counter(keys[0] + keys[1])
+    held: dict[bytes, dict[Layer, Tensor]] = {}
+    terms = {}
+    with evaluating(device):
+        for k in order:
+            pair = [side[k] for side in keys]
+            new = {key: side[k] for key, side in zip(pair, sides, strict=True) if key not in held}
+            for key, tokens in zip(new, network.embed(scorer.load(list(new.values()), device), ()), strict=True):
+                held[key] = {layer: unit_length(tokens.pop(layer)) for layer in list(tokens)}
+            layers = list(held[pair[0]])
+            terms[k] = torch.stack(
+                [score_terms(held[pair[0]][layer], held[pair[1]][layer], powers, scorer.arithmetic) for layer in layers]
+            )
+            if not terms[k].isfinite().all():
+                raise overflow_error(sides[0][k][0], sides[1][k][0])
+            for key in pair:
+                uses_left[key] -= 1
+                if not uses_left[key]:
+                    del held[key]
+    return torch.stack([terms[k] for k in sorted(terms)]).permute(1, 3, 0, 2, 4), layers

@@ -1,0 +1,130 @@
+"""Helicality as a metric."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from earmetrics.audio import Audio, Lengths, check_sample_rate, load_clips, split_batch
+from earmetrics.extractors.base import Layer
+from earmetrics.extractors.holder import Holder
+from earmetrics.extractors.registry import Source, extractor_recipe
+from earmetrics.functional.helicality import (
+    Method,
+    Pitches,
+    fit_layers,
+    fit_options,
+    layered,
+    pitch_numbers,
+    semitones_of,
+)
+from earmetrics.functional.helix import Bounds
+from earmetrics.metrics.base import EarMetric, State
+from earmetrics.summaries.helicality import HelicalitySummary, check_scored
+
+
+class Helicality(EarMetric[HelicalitySummary]):
+    """How well a helix describes the way a model represents pitch (Yagi and Takamichi).
+
+    `compute` returns the best layer's score. `summary(surrogates=199)` adds p-values: smooth features with no octave
+    structure already score about 0.9.
+
+    Args:
+        extractor: With one, `update` takes audio and reads every layer. It is a MusicGen checkpoint,
+            `"jukebox-5b"`, `"jukebox-1b-lyrics"`, `"jukebox-middle"`, `"jukebox-bottom"`, or any extractor of
+            `AudioBERTScore`, such as a `Probe` of your own model.
+        pitches: The MIDI numbers to accept. Those that never come are gaps.
+        bounds: A preset's name, a `HelixBounds`, or a dict of its fields. Default: omega alone is bounded.
+        refine_trials: Optuna trials on each layer's best fit. They never make it worse.
+        method: `"paper"` replaces the search by the paper's three Optuna runs of `refine_trials` or 1,000 trials.
+        sample_rate: Of tensors and arrays. Defaults to the extractor's own.
+        weights: A local checkpoint or folder, instead of the download.
+        dtype: Of the network.
+        empty_prompt: Whether MusicGen gets the empty string as its text, as in SynTheory, or no text at all.
+        kwargs: The options of `torchmetrics.Metric`.
+
+    Example:
+        >>> pitch = torch.arange(48, 84)
+        >>> angle = pitch * torch.pi / 6
+        >>> metric = Helicality()
+        >>> metric.update(torch.stack([angle.cos(), angle.sin(), pitch / 10], dim=1), pitch)
+        >>> round(metric.summary().turns_per_octave.item(), 1)
+        1.0
+    """
+
+    higher_is_better = True
+    plot_lower_bound = 0.0
+
+    def __init__(
+        self,
+        extractor: Source | None = None,
+        *,
+        pitches: Iterable[int] = range(48, 84),
+        bounds: Bounds = None,
+        refine_trials: int = 0,
+        method: Method = "scan",
+        sample_rate: int | None = None,
+        weights: str | os.PathLike | None = None,
+        dtype: torch.dtype = torch.float32,
+        empty_prompt: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        given = list(pitches)
+        numbers = pitch_numbers(given, len(given)).unique()
+        semitones_of(numbers, numbers.device)
+        options = fit_options(bounds, refine_trials, method)
+        check_sample_rate(sample_rate)
+        recipe = None
+        if extractor is not None:
+            recipe = extractor_recipe(extractor, weights, dtype, score_padding=False, empty_prompt=empty_prompt)
+        elif (weights, sample_rate, dtype) != (None, None, torch.float32):
+            raise ValueError("`weights`, `sample_rate` and `dtype` need an `extractor`.")
+        states = {"features": State(torch.float64, "sum"), "counts": State(torch.int64, "sum")}
+        super().__init__(states, (recipe, tuple(numbers.tolist()), options, sample_rate), **kwargs)
+        self.pitches, self.options, self.sample_rate = tuple(numbers.tolist()), options, sample_rate
+        self.holder = Holder(recipe) if recipe else None
+        self.layers: tuple[Layer, ...] = tuple(recipe.preset.layers) if recipe else ()
+
+    def update(self, features: Audio, pitch: Pitches, lengths: Lengths = None) -> None:
+        """Add notes, in any order. Notes of one pitch are averaged.
+
+        Args:
+            features: (batch, dim) or (batch, layers, dim). With an extractor, audio in any form of `AudioBERTScore`.
+            pitch: Each note's MIDI number.
+            lengths: The real number of samples in each clip of a padded batch.
+        """
+        if self.holder is None and lengths is not None:
+            raise ValueError("`lengths` is for audio, which needs an `extractor`.")
+        notes: Any = features if self.holder is None else split_batch(features, "waveforms", lengths)
+        if pitch is None:
+            raise ValueError("`pitch` must give each note's MIDI number.")
+        numbers = pitch_numbers(pitch, len(notes)).to(self._state_device)
+        members = numbers.new_tensor(self.pitches)[:, None] == numbers
+        if not members.any(0).all():
+            raise ValueError(f"Pitch {numbers[~members.any(0)][0]} is not among `pitches`: {list(self.pitches)}.")
+        if not len(notes):
+            return
+        if self.holder is not None:
+            extractor = self.holder.get(self.device)
+            notes, layers = extractor.pool(load_clips(notes, self.sample_rate, extractor.audio_format, self.device))
+        # A product, since `index_add` on a GPU adds in an order that varies from run to run.
+        sums = torch.tensordot(members.double(), layered(notes).to(self._state_device), 1)
+        self._accumulate(features=sums, counts=members.sum(1))
+        if self.holder is not None:
+            self.layers = layers
+
+    def _means(self) -> tuple[Tensor, Tensor]:
+        counts = self._total("counts")
+        seen = counts > 0
+        means = self._total("features")[seen] / counts[seen, None, None]
+        return means.transpose(0, 1), counts.new_tensor(self.pitches)[seen]
+
+    def _value(self) -> Tensor:
+        scores = fit_layers(*self._means(), self.options).fit.score
+        check_scored(scores)
+        return scores.nan_to_num(0).max()
+
+    def _summary(self, *, surrogates: int = 0, seed: int = 0) -> HelicalitySummary:  # type: ignore[override]
+        return HelicalitySummary.of(*self._means(), self.layers, self.options, surrogates, seed)

@@ -1,0 +1,110 @@
+"""TokenConcentration as a metric."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from earmetrics.audio import Audio, Lengths, load_clips, split_batch
+from earmetrics.extractors.holder import Holder
+from earmetrics.functional.token_concentration import (
+    Encoding,
+    Study,
+    checked_labels,
+    checked_tokens,
+    concentration_options,
+)
+from earmetrics.metrics.base import EarMetric, State
+from earmetrics.summaries.token_concentration import TokenConcentrationSummary
+from earmetrics.tokenizers.registry import tokenizer_recipe
+
+
+class TokenConcentration(EarMetric[TokenConcentrationSummary]):
+    """The share of a classifier's evidence that lies in the top token positions (Okabe, Tanaka and Hariyama).
+
+    Read it beside `summary(permutations=39)`: labels unrelated to the tokens give far more than an equal share.
+
+    Args:
+        top_k: The number of positions.
+        tokenizer: With one, `update` takes audio. It is `"kmeans"`, a TiTok such as `"titok-b64"`, a One-D-Piece
+            such as `"one-d-piece-b"`, or a callable from (1, time) to integer ids.
+        sample_rate: Of tensors and arrays, and what files are resampled to. The built-in tokenizers need it.
+        encoding: `"onehot"` treats ids as categories; `"ordinal"` as standardised numbers, as the paper probably does.
+        classifier: A scikit-learn classifier to copy and fit, instead of one-vs-rest logistic regression.
+        seed: Of the held-out split, the shuffles, and a classifier that has no `random_state`.
+        weights: A local checkpoint or folder, instead of the download.
+        dtype: Of the tokenizer's matrix products.
+        kwargs: The options of `torchmetrics.Metric`.
+
+    Example:
+        >>> labels = torch.arange(40) % 2
+        >>> metric = TokenConcentration(top_k=1)
+        >>> metric.update(torch.stack([torch.zeros_like(labels), labels], dim=1), labels)
+        >>> metric.summary().top_positions
+        {0: '2', 1: '2'}
+    """
+
+    higher_is_better = True
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
+
+    def __init__(
+        self,
+        top_k: int = 40,
+        *,
+        tokenizer: str | Callable | None = None,
+        sample_rate: int | None = None,
+        encoding: Encoding = "onehot",
+        classifier: Any = None,
+        seed: int = 0,
+        weights: str | os.PathLike | None = None,
+        dtype: torch.dtype = torch.float32,
+        **kwargs: Any,
+    ) -> None:
+        options, recipe = concentration_options(top_k, encoding, classifier, seed), None
+        if tokenizer is not None:
+            recipe = tokenizer_recipe(tokenizer, sample_rate, weights, dtype, top_k)
+        elif (weights, sample_rate, dtype) != (None, None, torch.float32):
+            raise ValueError("`weights`, `sample_rate` and `dtype` need a `tokenizer`.")
+        states = {
+            "tokens": State(recipe.row_dtype if recipe else torch.int64, "rows"),
+            "labels": State(torch.int64, "rows"),
+        }
+        super().__init__(states, (recipe, options), **kwargs)
+        self.options, self.recipe, self.holder = options, recipe, Holder(recipe) if recipe else None
+
+    def update(self, tokens: Audio, labels: Tensor, lengths: Lengths = None) -> None:
+        """Add labelled clips.
+
+        Args:
+            tokens: (batch, positions) integer ids. With a tokenizer, audio in any form of `AudioBERTScore`.
+            labels: (batch,) integers, which need not be consecutive.
+            lengths: The real number of samples in each clip of a padded batch.
+        """
+        if self.recipe is None or self.holder is None:
+            if lengths is not None:
+                raise ValueError("`lengths` is for audio, which needs a `tokenizer`.")
+            rows, labels = checked_tokens(tokens, labels, self.options.top_k)
+        else:
+            named = split_batch(tokens, "waveforms", lengths)
+            labels = checked_labels(labels, len(named))
+            if not named:
+                return
+            tokenizer = self.holder.get(self.device)
+            rows = tokenizer.rows(load_clips(named, self.recipe.sample_rate, tokenizer.audio_format, self.device))
+            if rows.dtype == torch.int64:
+                checked_tokens(rows, labels, self.options.top_k)
+        if len(labels):
+            self._accumulate(tokens=rows.clone(), labels=labels.clone())
+
+    def _study(self) -> Study:
+        rows = self._total("tokens")
+        return Study(self.recipe.tokens(rows) if self.recipe else rows, self._total("labels"), self.options)
+
+    def _value(self) -> Tensor:
+        return torch.tensor(self._study().concentration(), dtype=torch.float64)
+
+    def _summary(self, *, permutations: int = 0) -> TokenConcentrationSummary:  # type: ignore[override]
+        return TokenConcentrationSummary.of(self._study(), self.recipe.positions if self.recipe else (), permutations)

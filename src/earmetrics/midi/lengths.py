@@ -1,0 +1,83 @@
+"""Counts the steps and windows that a piece takes in an encoding."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from earmetrics.checks import check_choice, check_integer
+from earmetrics.midi.notes import Notes, note_ids, to_score
+from earmetrics.midi.reading import Source, name_of, read
+
+ENCODINGS = ("cp", "measure", "remi")
+
+
+class LengthCounts(NamedTuple):
+    """Counts that add up over pieces. Attention is the sum of the squares of the windows' real lengths."""
+
+    pieces: int
+    notes: int
+    steps: int
+    windows: int
+    attention: int
+    cp_windows: int
+    cp_attention: int
+    drum_notes: int
+    moved_notes: int
+
+    @classmethod
+    def total(cls, counts: Iterable["LengthCounts"]) -> "LengthCounts":
+        return cls(*map(sum, zip(*counts, strict=True)))
+
+
+class LengthCounter(NamedTuple):
+    """Build one with `length_counter`, which checks it."""
+
+    encoding: Any
+    notes_per_step: int
+    window: int
+    exact_midibert: bool
+
+    def of_source(self, source: Source) -> LengthCounts:
+        score = read(source)
+        return self.of_notes(note_ids(score, name_of(source), self.exact_midibert), score)
+
+    def of_notes(self, notes: Notes, score: Any = None) -> LengthCounts:
+        count = len(notes.ids)
+        if isinstance(self.encoding, str):
+            encoded, sequences = count, [self._steps(notes.ids)]
+        else:
+            encoded, sequences = self._tokenize(to_score(notes.ids) if score is None else score)
+        costs = (*self._window_costs(sequences), *self._window_costs([count]))
+        return LengthCounts(1, encoded, sum(sequences), *costs, notes.drums, notes.moved)
+
+    def _steps(self, ids: np.ndarray) -> int:
+        if self.encoding != "remi":
+            return -(-len(ids) // (1 if self.encoding == "cp" else self.notes_per_step))
+        # A token for each bar and each onset, and two for each note.
+        new_bar = ids[:, 0] == 0
+        new_onset = new_bar | (np.diff(ids[:, 1], prepend=-1) != 0)
+        return int(new_bar.sum() + new_onset.sum()) + 2 * len(ids)
+
+    def _tokenize(self, score: Any) -> tuple[int, list[int]]:
+        """The notes that a miditok tokenizer keeps, and the length of each sequence that it makes."""
+        prepared = self.encoding.preprocess_score(score)
+        if not (count := prepared.note_num()):
+            return 0, []
+        sequences = self.encoding.encode(prepared, no_preprocess_score=True)
+        return count, [len(sequence.ids) for sequence in (sequences if isinstance(sequences, list) else [sequences])]
+
+    def _window_costs(self, sequences: list[int]) -> tuple[int, int]:
+        cuts = [divmod(steps, self.window) for steps in sequences]
+        return sum(full + (rest > 0) for full, rest in cuts), sum(
+            full * self.window**2 + rest**2 for full, rest in cuts
+        )
+
+
+def length_counter(encoding: Any, notes_per_step: int, window: int, exact_midibert: bool) -> LengthCounter:
+    if not hasattr(encoding, "preprocess_score"):
+        check_choice("encoding", encoding, ENCODINGS)
+    check_integer("notes_per_step", notes_per_step, 1, 1024)
+    check_integer("window", window, 1, 2**24)
+    check_choice("exact_midibert", exact_midibert, (True, False))
+    return LengthCounter(encoding, int(notes_per_step), int(window), exact_midibert)

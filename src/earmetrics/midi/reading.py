@@ -1,0 +1,51 @@
+"""Reads MIDI with symusic, and refuses the damage that it lets through."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from symusic import Score
+
+Source = str | os.PathLike | bytes | Any
+MIDI_SUFFIXES = (".mid", ".midi", ".kar")
+MAX_BYTES = 2**27
+
+
+def name_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The MIDI data"
+
+
+def read(source: Source) -> Any:
+    """Return a path, a file's bytes or a symusic `Score` as a `Score` timed in ticks. The source is not changed."""
+    name = name_of(source)
+    if isinstance(source, Score):
+        score = source if str(source.ttype) == str(Score().ttype) else source.to("tick")
+    elif isinstance(source, str | os.PathLike | bytes | bytearray):
+        size = len(source) if isinstance(source, bytes | bytearray) else os.path.getsize(source)
+        if size > MAX_BYTES:
+            raise ValueError(f"{name} has {size} bytes, past the limit of {MAX_BYTES} for a MIDI file.")
+        data = bytes(source) if isinstance(source, bytes | bytearray) else Path(source).read_bytes()
+        _check_whole(data, name)
+        try:
+            score = Score.from_midi(data)
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"{name} is not valid MIDI: {error}") from error
+    else:
+        raise TypeError(f"A piece must be a path, bytes or a symusic Score, not {type(source).__name__}.")
+    if score.tpq <= 0:
+        raise ValueError(f"{name} has {score.tpq} ticks per beat.")
+    return score
+
+
+def _check_whole(data: bytes, name: str) -> None:
+    """symusic reads a file that is cut between two tracks as if it were whole."""
+    if not data.startswith(b"MThd") or len(data) < 14:
+        raise ValueError(f"{name} is not a MIDI file: it does not start with a whole MThd header.")
+    if data[12] & 0x80:
+        raise ValueError(f"{name} is timed in SMPTE frames, so it has no beats to quantise to.")
+    declared, found, position = int.from_bytes(data[10:12], "big"), 0, 0
+    while found < declared:
+        end = position + 8 + int.from_bytes(data[position + 4 : position + 8], "big")
+        if end > len(data):
+            raise ValueError(f"{name} is truncated: it holds {found} whole tracks of {declared}.")
+        found, position = found + data.startswith(b"MTrk", position), end

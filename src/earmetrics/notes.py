@@ -1,0 +1,110 @@
+"""The notes that Helicality plays to a model: those of SynTheory's Notes set, by Wei et al.
+
+A clip lasts four seconds and strikes its note once a second. It is mono, with its peak at 1.
+"""
+
+import math
+import os
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from earmetrics.audio import check_sample_rate, resample
+from earmetrics.checks import check_integer
+from earmetrics.functional.helicality import pitch_numbers
+
+PITCHES = range(48, 84)
+_STRIKES, _VELOCITY, _REVERB_SEND = 4, 64, 40
+
+
+def additive(pitches: Iterable[int] = PITCHES, *, sample_rate: int, harmonics: int = 8) -> Tensor:
+    """Decaying tones whose k-th harmonic has amplitude 1 / k.
+
+    Args:
+        pitches: MIDI numbers. Default: C3 to B5.
+        sample_rate: Of the result. Harmonics above half of it are left out.
+        harmonics: How many there are; 1 gives pure tones.
+
+    Returns:
+        (pitches, time) float32.
+
+    Example:
+        >>> additive(sample_rate=16000).shape
+        torch.Size([36, 64000])
+    """
+    check_integer("harmonics", harmonics, 1, 1000)
+    numbers = _checked(pitches, sample_rate)
+    time = torch.arange(sample_rate, dtype=torch.float64) / sample_rate
+    envelope = (time / 0.005).clamp(max=1) * torch.exp(-2.5 * time) * ((1 - time) / 0.02).clamp(max=1)
+    strikes = []
+    for pitch in numbers:
+        hertz = 440 * 2 ** ((pitch - 69) / 12)
+        k = torch.arange(1, min(harmonics + 1, math.ceil(sample_rate / 2 / hertz)), dtype=torch.float64)
+        if not len(k):
+            raise ValueError(f"Pitch {pitch} is {hertz:.0f} Hz, too high for a sample rate of {sample_rate} Hz.")
+        strikes.append(envelope * (k.reciprocal() @ torch.sin(math.tau * hertz * k[:, None] * time)))
+    return _peak_normalised(torch.stack(strikes)).repeat(1, _STRIKES)
+
+
+def sound_font(
+    path: str | os.PathLike, pitches: Iterable[int] = PITCHES, *, sample_rate: int, program: int = 0
+) -> Tensor:
+    """Notes of a sound font, played by FluidSynth. This needs the `soundfont` extra and the FluidSynth library.
+
+    Args:
+        path: An .sf2 file. The paper's is TimGM6mb.sf2.
+        pitches: MIDI numbers. Default: C3 to B5.
+        sample_rate: Of the result. Notes are played at 44.1 kHz and resampled.
+        program: A General MIDI program, from 0 (acoustic grand piano) to 127.
+
+    Returns:
+        (pitches, time) float32.
+    """
+    check_integer("program", program, 0, 127)
+    numbers = _checked(pitches, sample_rate)
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"The sound font {os.fspath(path)} does not exist.")
+    try:
+        import fluidsynth
+    except ImportError as error:
+        raise ImportError(
+            f"Sound fonts need earmetrics' `soundfont` extra and the FluidSynth library (libfluidsynth3): {error}"
+        ) from error
+
+    rate, clips = 44100, []
+    synth = fluidsynth.Synth(gain=1.0, samplerate=rate, **{"synth.chorus.active": 0, "synth.lock-memory": 0})
+    try:
+        font = synth.sfload(os.fspath(path))
+        if font == -1:
+            raise ValueError(f"{os.fspath(path)} is not a sound font.")
+        for pitch in numbers:
+            synth.system_reset()  # Also empties the reverb, so that no note rings into the next clip.
+            synth.get_samples(rate // 10)
+            if synth.program_select(0, font, 0, program) == -1:
+                raise ValueError(f"{os.fspath(path)} has no program {program}.")
+            synth.cc(0, 91, _REVERB_SEND)
+            strikes = []
+            for _ in range(_STRIKES):
+                synth.noteon(0, pitch, _VELOCITY)
+                strikes.append(torch.from_numpy(synth.get_samples(rate).copy()).float())
+                synth.noteoff(0, pitch)
+            stereo = torch.cat(strikes)
+            if stereo.abs().max() <= 2:  # Dither alone.
+                raise ValueError(f"Program {program} of {os.fspath(path)} is silent at pitch {pitch}.")
+            clips.append(stereo[::2] + stereo[1::2])
+    finally:
+        synth.delete()
+    return _peak_normalised(resample(torch.stack(clips), rate, sample_rate))
+
+
+def _checked(pitches: Iterable[int], sample_rate: int) -> list[int]:
+    check_sample_rate(sample_rate or 0)
+    given = list(pitches)
+    if not given:
+        raise ValueError("`pitches` is empty.")
+    return pitch_numbers(given, len(given)).tolist()
+
+
+def _peak_normalised(clips: Tensor) -> Tensor:
+    return (clips / clips.abs().amax(1, keepdim=True)).float()
