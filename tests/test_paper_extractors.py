@@ -1,4 +1,4 @@
-"""AST, ATST-Frame and BYOL-A against the outputs of the authors' code, on seeded checkpoints in the official layouts."""
+"""AST, ATST-Frame and BYOL-A against the authors' outputs, on seeded checkpoints in the official layouts."""
 
 import re
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> tuple[list[Path], list[Path]]:
-    """The files under a folder that have one of the suffixes, in any letter case, and the others. Hidden ones are left."""
+    """The visible files under a folder that have one of the suffixes, in any letter case, and the others."""
     if not folder.is_dir():
         raise NotADirectoryError(f"{folder} is not a folder.")
     paths = sorted(folder / name for name in glob.glob("**", root_dir=folder, recursive=True))

@@ -32,7 +32,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool 
     """`x @ weight.T + bias`, then the exact GELU on request."""
     differentiated = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
     if _suits_onednn(x) and not differentiated:
-        activation = ("gelu", [], "none") if gelu else ("none", [], "")
+        activation: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
         weight = weight if weight.is_mkldnn else weight.contiguous()
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, *activation)
     y = F.linear(x, weight, bias)
@@ -42,8 +42,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Unmasked attention on (batch, tokens, heads, size), with the scale already in `query`."""
     if not _suits_onednn(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
-        heads_first = (x.transpose(1, 2) for x in (query, key, value))
-        return F.scaled_dot_product_attention(*heads_first, scale=1.0).transpose(1, 2)  # type: ignore[call-arg]
+        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2)
     # One head's scores fit the cache, so three fast kernels beat the fused one.
     result = query.new_empty(query.shape)
     for item in range(query.shape[0]):

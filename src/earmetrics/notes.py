@@ -16,6 +16,7 @@ from earmetrics.functional.helicality import pitch_numbers
 
 PITCHES = range(48, 84)
 _STRIKES, _VELOCITY, _REVERB_SEND = 4, 64, 40
+_SYNTH_RATE = 44100
 
 
 def additive(pitches: Iterable[int] = PITCHES, *, sample_rate: int, harmonics: int = 8) -> Tensor:
@@ -65,6 +66,11 @@ def sound_font(
     numbers = _checked(pitches, sample_rate)
     if not os.path.isfile(path):
         raise FileNotFoundError(f"The sound font {os.fspath(path)} does not exist.")
+    clips = torch.stack([_play(os.fspath(path), program, pitch) for pitch in numbers])
+    return _peak_normalised(resample(clips, _SYNTH_RATE, sample_rate))
+
+
+def _play(font: str, program: int, pitch: int) -> Tensor:
     try:
         import fluidsynth
     except ImportError as error:
@@ -72,30 +78,26 @@ def sound_font(
             f"Sound fonts need earmetrics' `soundfont` extra and the FluidSynth library (libfluidsynth3): {error}"
         ) from error
 
-    rate, clips = 44100, []
-    synth = fluidsynth.Synth(gain=1.0, samplerate=rate, **{"synth.chorus.active": 0, "synth.lock-memory": 0})
+    # A synthesiser for each note, since a reset leaves the last one ringing. It loads only the program's samples.
+    settings = {"synth.chorus.active": 0, "synth.lock-memory": 0, "synth.dynamic-sample-loading": 1}
+    synth = fluidsynth.Synth(gain=1.0, samplerate=_SYNTH_RATE, **settings)
     try:
-        font = synth.sfload(os.fspath(path))
-        if font == -1:
-            raise ValueError(f"{os.fspath(path)} is not a sound font.")
-        for pitch in numbers:
-            synth.system_reset()  # Also empties the reverb, so that no note rings into the next clip.
-            synth.get_samples(rate // 10)
-            if synth.program_select(0, font, 0, program) == -1:
-                raise ValueError(f"{os.fspath(path)} has no program {program}.")
-            synth.cc(0, 91, _REVERB_SEND)
-            strikes = []
-            for _ in range(_STRIKES):
-                synth.noteon(0, pitch, _VELOCITY)
-                strikes.append(torch.from_numpy(synth.get_samples(rate).copy()).float())
-                synth.noteoff(0, pitch)
-            stereo = torch.cat(strikes)
-            if stereo.abs().max() <= 2:  # Dither alone.
-                raise ValueError(f"Program {program} of {os.fspath(path)} is silent at pitch {pitch}.")
-            clips.append(stereo[::2] + stereo[1::2])
+        if (loaded := synth.sfload(font)) == -1:
+            raise ValueError(f"{font} is not a sound font.")
+        if synth.program_select(0, loaded, 0, program) == -1:
+            raise ValueError(f"{font} has no program {program}.")
+        synth.cc(0, 91, _REVERB_SEND)
+        strikes = []
+        for _ in range(_STRIKES):
+            synth.noteon(0, pitch, _VELOCITY)
+            strikes.append(torch.from_numpy(synth.get_samples(_SYNTH_RATE).copy()).float())
+            synth.noteoff(0, pitch)
     finally:
         synth.delete()
-    return _peak_normalised(resample(torch.stack(clips), rate, sample_rate))
+    stereo = torch.cat(strikes)
+    if stereo.abs().max() <= 2:  # Dither alone.
+        raise ValueError(f"Program {program} of {font} is silent at pitch {pitch}.")
+    return stereo[::2] + stereo[1::2]
 
 
 def _checked(pitches: Iterable[int], sample_rate: int) -> list[int]:

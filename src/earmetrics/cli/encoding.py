@@ -36,9 +36,7 @@ def run(arguments: Namespace) -> int:
     ]
 
     cp = summaries[0]
-    print(
-        f"{cp.pieces} pieces, {cp.notes} notes; {cp.drum_notes} drum notes left out, {cp.moved_notes} moved by octaves\n"
-    )
+    print(f"{cp.pieces} pieces, {cp.notes} notes; {cp.drum_notes} drum notes left out, {cp.moved_notes} transposed\n")
     columns = (
         "encoding",
         "steps_per_piece",

@@ -1,6 +1,7 @@
 """`earmetrics helicality`: play notes to a model and fit a helix to each layer."""
 
 from argparse import Namespace
+from collections.abc import Callable
 
 import torch
 from tqdm import tqdm
@@ -55,6 +56,6 @@ def run(arguments: Namespace) -> int:
     print(f"\nBest layer: {summary.best_layer}")
     if summary.p_value is None:
         print("Smooth features with no octave structure score about 0.9; --surrogates 199 adds p-values.")
-    plots = {"helix": summary.plot, "depth": summary.plot_depth}
+    plots: dict[str, Callable] = {"helix": summary.plot, "depth": summary.plot_depth}
     report.save(provenance(extractor.files, recipe.dtype), {"layers": rows}, plots)
     return 0

@@ -119,7 +119,7 @@ def read_tensors(files: Sequence[Path]) -> dict[str, Tensor]:
     for file in files:
         try:
             if file.suffix == ".safetensors":
-                content = load_file(file)
+                content: Any = load_file(file)
             else:
                 with torch.serialization.safe_globals(harmless):
                     content = torch.load(file, map_location="cpu", weights_only=True)
@@ -159,7 +159,8 @@ class Checkpoint:
 
     def affine(self, name: str) -> tuple[Tensor, Tensor | None]:
         """The weight of a module, and its bias if it has one."""
-        return self[f"{name}.weight"], self[f"{name}.bias"] if f"{name}.bias" in self else None
+        bias = f"{name}.bias"
+        return self[f"{name}.weight"], self[bias] if bias in self._tensors else None
 
     def count(self, prefix: str) -> int:
         """The number of modules in the list `prefix`, and at least one, so that a missing list is reported."""

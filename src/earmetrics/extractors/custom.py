@@ -64,10 +64,10 @@ class Probe:
 
 def call_safely(function: Callable, waveforms: Tensor) -> Any:
     """Call the user's code without changing their modules' modes, their input or the random stream."""
-    module = getattr(function, "__self__", function)
-    modes = [(part, part.training) for part in module.modules()] if isinstance(module, nn.Module) else []
-    parameters = (x for x in module.parameters() if x.is_floating_point()) if modes else iter(())
-    like = next(parameters, waveforms)
+    owner = getattr(function, "__self__", function)
+    modules = list(owner.modules()) if isinstance(owner, nn.Module) else []
+    modes = [(part, part.training) for part in modules]
+    like = next((x for root in modules[:1] for x in root.parameters() if x.is_floating_point()), waveforms)
     try:
         for part, _ in modes:
             part.training = False

@@ -68,7 +68,8 @@ class Wav2Vec2(TransformerExtractor):
         self.position = self._convolution(gain * direction / direction.norm(dim=(0, 1), keepdim=True), bias)
         self.position_groups = config["num_conv_pos_embedding_groups"]
         norm = LayerNorm(checkpoint, "encoder.layer_norm", eps)
-        self.input_norm, self.final_norm = (None, norm) if pre_norm else (norm, None)
+        self.input_norm = None if pre_norm else norm
+        self.final_norm = norm if pre_norm else None
         heads = config["num_attention_heads"]
         self.transformer = Transformer(
             checkpoint, "encoder.layers", _NAMES, heads=heads, eps=eps, dtype=dtype, pre_norm=pre_norm

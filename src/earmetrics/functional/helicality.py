@@ -114,7 +114,7 @@ def fit_layers(means: Tensor, pitches: Tensor, options: FitOptions) -> LayerFits
 
 
 def gram_matrices(means: Tensor) -> tuple[Tensor, Tensor]:
-    """Each layer's centred (pitches, pitches) inner products, and the eigenvalue below which they hold only rounding."""
+    """Each layer's centred (pitches, pitches) inner products, and the eigenvalue below which all is rounding."""
     centred = means - means.mean(1, keepdim=True)
     size = torch.linalg.vector_norm(means, dim=(1, 2))
     return centred @ centred.mT, (torch.finfo(torch.float32).eps * size).square()

@@ -17,6 +17,7 @@ _STARTS, _FINALISTS = 12, 2
 # Every start is annealed far enough to be ranked; only the finalists go on to the last digits.
 _ROUGH_RATES = [0.08 * (0.003 / 0.08) ** (k / 36) ** 2 for k in range(36)]
 _FINE_RATES = [0.02 * (1e-7 / 0.02) ** (k / 150) ** 2 for k in range(150)]
+_FLANKS = [(0, 0, 0, 0), *((phase, 0, 0, omega) for phase in (-1, 1) for omega in (-0.5, 0.5))]
 _BETAS = 0.7, 0.9
 
 
@@ -134,12 +135,12 @@ def best_pose(points: Tensor, semitones: Semitones, bounds: HelixBounds) -> Pose
         return Pose(pose.omega[fits, order], pose.frame[fits, order])
 
     pose = leaders(Scan(semitones, scaled).starts(points[:, 0]), 2 * _STARTS)
-    omega, frame = leaders(_adam(points, pose, semitones, scaled, _ROUGH_RATES), _FINALISTS)
+    pose = leaders(_adam(points, pose, semitones, scaled, _ROUGH_RATES), _FINALISTS)
     if any(interval != FREE for interval in bounds[1:]):
         # Bounds can split one peak into optima closer together than the grid, so its flanks are tried too.
-        flanks = (omega[..., None] + omega.new_tensor([0, -2, 2]) * _OMEGA_STEP / semitones.spread).flatten(1)
-        omega, frame = flanks.clamp(*bounds.omega), frame.repeat_interleave(3, 1)
-    omega, frame = leaders(_adam(points, Pose(omega, frame), semitones, scaled, _FINE_RATES), 1)
+        repeated = Pose(*(x.repeat_interleave(len(_FLANKS), 1) for x in pose))
+        pose = moved(repeated, points.new_tensor(_FLANKS * _FINALISTS), semitones, scaled)
+    omega, frame = leaders(_adam(points, pose, semitones, scaled, _FINE_RATES), 1)
     return Pose(omega[:, 0], frame[:, 0])
 
 

@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
         return f"{self.value:.4f}{interval}"
 
 
-def estimate(value: float, resampled: np.ndarray) -> Estimate:
+def estimate(value: float | np.ndarray, resampled: np.ndarray) -> Estimate:
     resampled = resampled[~np.isnan(resampled)]
     low, high = np.quantile(resampled, [0.025, 0.975]) if len(resampled) else (np.nan, np.nan)
     return Estimate(float(value), float(low), float(high))

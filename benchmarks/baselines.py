@@ -1,0 +1,123 @@
+"""Other metrics, from their own libraries. Each gives a value for every pair of a `RatedSet`; higher is better."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+from earmetrics.audio import AudioFormat, load_clips, split_batch
+
+PAM_PROMPTS = ["the sound is clear and clean.", "the sound is noisy and with artifacts."]
+
+
+def at_rate(files, rate=16000):
+    return load_clips(split_batch(files, "files"), None, AudioFormat(rate), torch.device("cpu"))
+
+
+def pairs(rated, same_length=False):
+    for generated, reference in zip(at_rate(rated.generated), at_rate(rated.references), strict=True):
+        length = min(len(generated), len(reference)) if same_length else None
+        yield generated[:length].numpy(), reference[:length].numpy()
+
+
+def texts(rated):
+    if rated.texts is None:
+        raise ValueError("the set has no texts")
+    return rated.texts
+
+
+def mcd(rated):
+    from mel_cepstral_distance import compare_audio_files
+
+    values = []
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("generated.wav", "reference.wav")]
+        for pair in pairs(rated):
+            for file, clip in zip(files, pair, strict=True):
+                soundfile.write(file, clip.clip(-1, 1), 16000)
+            values.append(-compare_audio_files(*files)[0])
+    return values
+
+
+def warp_q(rated):
+    from warpq.core import warpqMetric
+
+    metric = warpqMetric(n_jobs=1)
+    return [-metric.evaluate(b.clip(-1, 1), a.clip(-1, 1), arr_sr=16000)["raw_warpq_score"] for a, b in pairs(rated)]
+
+
+def si_sdr(rated):
+    from torchmetrics.functional.audio import scale_invariant_signal_distortion_ratio
+
+    return [scale_invariant_signal_distortion_ratio(*map(torch.from_numpy, pair)).item() for pair in pairs(rated, True)]
+
+
+def stoi(rated):
+    import pystoi
+
+    return [pystoi.stoi(reference, generated, 16000) for generated, reference in pairs(rated, True)]
+
+
+def pesq(rated):
+    import pesq as library
+
+    return [library.pesq(16000, reference, generated, "wb") for generated, reference in pairs(rated)]
+
+
+@torch.no_grad()
+def laion_clap(rated):
+    from transformers import ClapModel, ClapProcessor
+
+    captions, name = texts(rated), "laion/clap-htsat-fused"
+    model, processor, values = ClapModel.from_pretrained(name).eval(), ClapProcessor.from_pretrained(name), []
+    for clip, text in zip(at_rate(rated.generated, 48000), captions, strict=True):
+        audio = processor.feature_extractor(clip.numpy(), sampling_rate=48000, return_tensors="pt")
+        output = model(**audio, **processor.tokenizer(text, return_tensors="pt"))
+        values.append((output.audio_embeds * output.text_embeds).sum().item())
+    return values
+
+
+def microsoft_clap_embeddings(files, prompts):
+    from msclap import CLAP
+
+    model = CLAP(version="2023")
+    audio = torch.cat([model.get_audio_embeddings([str(file)]) for file in files])
+    return model, audio, model.get_text_embeddings(prompts)
+
+
+def microsoft_clap(rated):
+    _, audio, text = microsoft_clap_embeddings(rated.generated, texts(rated))
+    return torch.cosine_similarity(audio, text).tolist()
+
+
+def pam(rated):
+    """PAM is not packaged. This is its definition, two opposite prompts, on the library that it is built on."""
+    model, audio, text = microsoft_clap_embeddings(rated.generated, PAM_PROMPTS)
+    return model.compute_similarity(audio, text).softmax(1)[:, 0].tolist()
+
+
+BASELINES = {
+    "MCD": mcd,
+    "WARP-Q": warp_q,
+    "CLAPScore (LAION)": laion_clap,
+    "CLAPScore (MS)": microsoft_clap,
+    "PAM": pam,
+    "SI-SDR": si_sdr,
+    "STOI": stoi,
+    "PESQ": pesq,
+}
+
+
+def attempt(function, *arguments, **options):
+    """A result, or why there is none."""
+    try:
+        return function(*arguments, **options)
+    except Exception as error:  # Each library fails in its own way when it or its weights are missing.
+        return f"not run: {type(error).__name__}: {str(error).strip().partition(chr(10))[0][:140]}"
+
+
+def run_baseline(name, rated):
+    values = attempt(BASELINES[name], rated)
+    return values if isinstance(values, str) else np.array(values, dtype=float)

@@ -1,0 +1,107 @@
+"""The scripts for the papers' numbers, on small folders in the published layouts."""
+
+import json
+import shutil
+
+import baselines
+import concentration_paper
+import helicality_paper
+import listeners
+import measure_paper
+import pytest
+import rated_sets
+import soundfile
+import torch
+from scipy.stats import pearsonr
+from seeded import noise
+from test_midi import random_score
+from toys import save_musicgen
+
+from earmetrics.functional import audio_bert_score
+
+
+def write(path, samples, rate=16000):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples.numpy(), rate)
+
+
+def row_of(output, label):
+    return next([cell.strip() for cell in line.split("|")[2:-1]] for line in output.splitlines() if label in line)
+
+
+@pytest.mark.parametrize("name", ["pam", "clotho"])
+def test_text_to_audio_sets(name, tmp_path, toy_speech, capsys, monkeypatch):
+    audio = tmp_path / ("human_eval/audio" if name == "pam" else "wave_all_16k")
+    lines = ["File Name,Model,Text,OVL,REL"]
+    for k, own_relevance in enumerate([3.5, 3.4, 4.8, 4]):
+        for level, system in enumerate(["real", "AudioGen", "tangoflux"]):
+            write(
+                audio / system / f"clip.{k}.wav",
+                noise(4000, seed=k) + level * noise(4000, seed=9),
+                16000 + 8000 * level,
+            )
+            file, relevance = f"clip.{k}{'.wav' * (name == 'clotho')}", 4 - level + k / 10 if level else own_relevance
+            lines.append(f'{file},{system},"a dog, barking",{5 - level},{relevance}')
+    (audio / "scores.csv" if name == "pam" else tmp_path / "clotho_ovl_rel_test_set.csv").write_text("\n".join(lines))
+    rated = rated_sets.READERS[name](tmp_path)
+    assert [file.name for file in rated.references[::2]] == ["clip.0.wav", "clip.2.wav", "clip.3.wav"]
+    assert (rated.systems, rated.texts[0]) == (["AudioGen", "tangoflux"] * 3, "a dog, barking")
+
+    monkeypatch.setitem(baselines.BASELINES, "PAM", lambda _: __import__("absent_library"))
+    listeners.main([name, str(tmp_path), "--extractors", str(toy_speech), "byol-a", "--baselines", "SI-SDR", "PAM"])
+    output = capsys.readouterr().out
+    expected = pearsonr(
+        audio_bert_score(rated.generated, rated.references, extractor=toy_speech).f1, rated.ratings["OVL"]
+    )[0]
+    assert [float(cell.split()[0]) for cell in row_of(output, "layer 3")[:2]] == pytest.approx([expected] * 2, abs=2e-3)
+    assert "not run: ModuleNotFoundError" in row_of(output, "| PAM")[0]
+    assert "licence" in row_of(output, "byol-a")[0]
+
+
+def test_codec_study(data, tmp_path, toy_speech, capsys):
+    lines = (data / "codec-mushra/ratings.csv").read_text().splitlines()[: 1 + 5 * 7]
+    (tmp_path / "ratings.csv").write_text("\n".join(lines))
+    for k in range(1, 6):
+        shutil.copytree(data / f"codec-mushra/stim_{k:02}", tmp_path / f"stim_{k:02}")
+    listeners.main(["codec-mushra", str(tmp_path), "--extractors", str(toy_speech), "--baselines", "SI-SDR"])
+    output = capsys.readouterr().out
+    assert float(row_of(output, "Lyra 6")[2]) > 20 > float(row_of(output, "AudioDec")[2])
+
+
+def test_helicality_tables(tmp_path, capsys):
+    save_musicgen(tmp_path / "model")
+    options = ["--paper-bounds", "--surrogates", "3", "--output", str(tmp_path)]
+    helicality_paper.main([f"facebook/musicgen-small={tmp_path / 'model'}", *options])
+    output = capsys.readouterr().out
+    assert row_of(output, "| paper")[1:3] == ["16", "1.025"]
+    assert 0.9 <= float(row_of(output, "| additive")[3]) <= 2.1
+    assert len(list(tmp_path.glob("figure*.png"))) == 3
+
+
+def test_speaker_experiment(tmp_path, capsys):
+    for k in range(20):
+        clip = noise(2000, seed=k)
+        write(tmp_path / f"fsdd/recordings/0_{'ab'[k % 2]}_{k}.wav", clip.cumsum(0) / 30 if k % 2 else clip, 8000)
+    concentration_paper.main(["--data", str(tmp_path), "--permutations", "3", "--output", str(tmp_path)])
+    assert float(row_of(capsys.readouterr().out, "onehot")[-1]) == 1
+
+
+def test_measure_table_resumes(tmp_path, capsys):
+    names = {"pop909": ["001.mid"], "pianist8": ["Bethel/a.mid", "Yiruma/b.mid"], "emopia": ["Q1_a.mid", "Q4_b.mid"]}
+    (tmp_path / "midibert-splits.json").write_text(
+        json.dumps({c: dict.fromkeys(("train", "valid", "test"), n) for c, n in names.items()})
+    )
+    for corpus, folder in (("pop909", "pop909/001"), ("pianist8", "pianist8/midi"), ("emopia", "emopia")):
+        for seed, name in enumerate(names[corpus]):
+            (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            random_score(seed, 600).dump_midi(tmp_path / folder / name)
+    command = ["--data", str(tmp_path), "--output", str(tmp_path / "out"), "--device", "cpu", "--quiet", "--epochs"]
+    measure_paper.main([*command, "1"])
+    assert row_of(capsys.readouterr().out, "emotion, test windows")[:2] == ["4", "2"]
+    stage = tmp_path / "out/small/cp/pretraining"
+    (stage / "result.json").unlink()
+    before = torch.load(stage / "last.ckpt", weights_only=True)
+    measure_paper.main([*command, "2"])
+    after = torch.load(stage / "last.ckpt", weights_only=True)
+    assert after["global_step"] == 2 * before["global_step"]
+    assert torch.load(tmp_path / "out/small/measure/pretraining/last.ckpt", weights_only=True)["epoch"] == 0

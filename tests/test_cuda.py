@@ -1,0 +1,70 @@
+"""Every metric gives on a GPU what it gives on the CPU."""
+
+import pytest
+import torch
+from cases import CASES, fed
+from seeded import noise
+
+from earmetrics import AudioBERTScore, EncodingThroughput, Helicality, TokenConcentration, midi, notes
+from earmetrics.functional import audio_bert_score, bert_score, helicality, helicality_p_value
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_metric(name):
+    case = CASES[name]
+    metric = fed(case, [0]).cuda()
+    metric.update(*(x.cuda() if isinstance(x, torch.Tensor) else x for x in case.batch(1)))
+    assert all(part.is_cuda for parts in metric.metric_state.values() for part in parts)
+    torch.testing.assert_close(metric.compute(), fed(case, [0, 1]).compute().cuda(), atol=1e-4, rtol=1e-4)
+    assert type(metric.summary()) is type(fed(case, [0]).summary())
+
+
+@pytest.mark.parametrize("name", ["toy_ast", "toy_speech", "openai/whisper-tiny"])
+def test_networks_even_with_tf32_on(request, name):
+    extractor = name if "/" in name else request.getfixturevalue(name)
+    preds, target = [noise(9000), noise(170000, seed=1)], noise(2, 12000, seed=2)
+    expected = audio_bert_score(preds, target, extractor=extractor).f1.mean().cuda()
+    torch.set_float32_matmul_precision("high")
+    try:
+        for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 1e-2), (torch.float16, 1e-2)):
+            value = AudioBERTScore(extractor, dtype=dtype).cuda()([x.cuda() for x in preds], target.cuda())
+            torch.testing.assert_close(value, expected, atol=tolerance, rtol=0)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_reference_arithmetic():
+    tokens = noise(300, 48, seed=1), noise(280, 48, seed=2)
+    expected = bert_score(*tokens, arithmetic="reference").precision.item()
+    assert bert_score(*(x.cuda() for x in tokens), arithmetic="reference").precision.item() == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_helicality_of_audio_and_its_p_value(toy_speech):
+    audio, walk = notes.additive(sample_rate=16000), noise(36, 3, 64).cumsum(0)
+    expected = Helicality(toy_speech)(audio, range(48, 84)).item()
+    assert Helicality(toy_speech).cuda()(audio.cuda(), range(48, 84)).item() == pytest.approx(expected, rel=1e-2)
+    torch.testing.assert_close(
+        helicality(walk.cuda(), bounds="jukebox-5b").cpu(), helicality(walk, bounds="jukebox-5b")
+    )
+    torch.testing.assert_close(helicality_p_value(walk.cuda()).cpu(), helicality_p_value(walk), atol=0.1, rtol=0)
+
+
+def test_kmeans():
+    labels = torch.arange(20) % 2
+    metric = TokenConcentration(tokenizer="kmeans", sample_rate=8000).cuda()
+    metric.update(torch.where(labels[:, None] == 1, noise(20, 2000).cumsum(1), noise(20, 2000)).cuda(), labels.cuda())
+    assert metric.summary().accuracy == 1
+
+
+def test_throughput_reports_the_gpu():
+    model, ids = midi.MaskedNoteModel(midi.MidiBert("small")).cuda(), torch.zeros(8, 512, 4, dtype=torch.long).cuda()
+    metric = EncodingThroughput().cuda()
+    for _ in range(3):
+        with metric.timing(ids):
+            model(ids).loss.backward()
+    assert 0 <= metric.summary().gpu_utilisation <= 1
+    assert metric.summary().peak_memory_bytes == torch.cuda.max_memory_allocated()
