@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import soundfile
@@ -44,8 +45,10 @@ def mcd(rated):
 def warp_q(rated):
     from warpq.core import warpqMetric
 
-    metric = warpqMetric(n_jobs=1)
-    return [-metric.evaluate(b.clip(-1, 1), a.clip(-1, 1), arr_sr=16000)["raw_warpq_score"] for a, b in pairs(rated)]
+    metric, clipped = warpqMetric(n_jobs=1), ([clip.clip(-1, 1) for clip in pair] for pair in pairs(rated))
+    # Its voice detector calls `pad` by a name that NumPy 2 dropped.
+    with mock.patch.object(np.lib, "pad", np.pad, create=True):
+        return [-metric.evaluate(reference, clip, arr_sr=16000)["raw_warpq_score"] for clip, reference in clipped]
 
 
 def si_sdr(rated):

@@ -1,6 +1,6 @@
 """Correlations on coded speech, and three possible reasons for their size: delay, bandwidth and references."""
 
-from collections import Counter
+from statistics import median_low
 
 import numpy as np
 import soundfile
@@ -74,7 +74,7 @@ def study(rated, extractors, baselines, device):
             "exact",
         )
         held_out, chosen = plain.cross_validate(ratings, references, 5, "pearson", 0)
-        layer = Counter(setting.layer for setting in chosen).most_common(1)[0][0]
+        layer = median_low(setting.layer for setting in chosen)
         means[name] = values = by_layer[result.sweep.layers.index(layer)]
         correlations += [
             [f"{name}, layer {layer}", *figures(agreement(values, ratings, references, systems))],

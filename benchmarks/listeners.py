@@ -103,7 +103,8 @@ def main(argv=None):
     speech = [f"openai/whisper-{size}" for size in ("tiny", "base", "small")] + ["facebook/wav2vec2-base-960h"]
     given = arguments.extractors or (["ast", "atst-frame", "byol-a"] if in_paper else speech)
     extractors = {name: weights or None for name, _, weights in (text.partition("=") for text in given)}
-    baselines = list(BASELINES)[: 5 if in_paper else None] if arguments.baselines is None else arguments.baselines
+    usual = list(BASELINES)[:5] if in_paper else ["MCD", "WARP-Q", "SI-SDR", "STOI", "PESQ"]
+    baselines = usual if arguments.baselines is None else arguments.baselines
     print(f"{len(rated.generated)} pairs" + (f"; the paper has {PAPER_PAIRS[arguments.set]}" if in_paper else ""))
     if in_paper:
         paper_table(PAPER[arguments.set], rated, extractors, baselines, arguments.device)

@@ -145,7 +145,7 @@ def concentration(bench):
     for clips in (300, 3000, 30000):
         folder = bench.folder(inputs.labelled_tokens, clips)
         bench.compare(f"{clips} clips x 128 tokens", "concentration", folder, INTERFACES[:2])
-    for clips in (60, 3000):
+    for clips in (60, 300, 3000):
         folder = bench.folder(inputs.labelled_audio, clips)
         command = "concentration", folder, "--device", bench.device, *bench.report_options()
         bench.compare(f"{clips} audio files, k-means", "concentration_of_audio", folder, ["class", "command"], command)

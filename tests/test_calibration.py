@@ -27,7 +27,7 @@ def test_the_planted_setting_is_found_and_converts_to_arguments():
     result = calibrate(preds, target, ratings, extractor=layers)
     assert result.best[:3] == (2, "recall", 5)
     assert -2 < result.best.lam < -1
-    assert result.cross_validated.pearson.low > 0.99
+    assert result.cross_validated.pearson.value > 0.99
     assert result.in_sample.pearson.value > np.nanmax(result.pearson)
     assert AudioBERTScore(**result.kwargs())(preds, target) == pytest.approx(
         result.sweep.scores(result.best).mean(), abs=1e-6

@@ -4,12 +4,14 @@ On x86, torch sends float32 products to MKL, which runs at half the speed of its
 """
 
 from functools import cache
+from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 _SHORTEST_ONEDNN_ATTENTION = 320
+_SCORES_AT_ONCE = 2**20
 
 
 @cache
@@ -44,11 +46,11 @@ def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if not _suits_onednn(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2)
-    # One head's scores fit the cache, so three fast kernels beat the fused one.
-    result = query.new_empty(query.shape)
-    for item in range(query.shape[0]):
-        for head in range(query.shape[2]):
-            weights = linear(query[item, :, head], key[item, :, head])
-            torch.softmax(weights, -1, out=weights)
-            result[item, :, head] = linear(weights, value[item, :, head].T)
+    # A slice of one head's scores fits the cache, so three fast kernels beat the fused one.
+    result, slices = query.new_empty(query.shape), -(-query.shape[1] * key.shape[1] // _SCORES_AT_ONCE)
+    for item, head in product(range(query.shape[0]), range(query.shape[2])):
+        keys, values = key[item, :, head].contiguous(), value[item, :, head].T.contiguous()
+        for rows, out in zip(query[item, :, head].chunk(slices), result[item, :, head].chunk(slices), strict=True):
+            weights = linear(rows, keys)
+            out.copy_(linear(torch.softmax(weights, -1, out=weights), values))
     return result

@@ -38,10 +38,10 @@ PRESETS = {
     "byol-a": Preset(byol_a.LAYERS, "global"),
     **dict.fromkeys(jukebox.PRIORS, Preset(range(1, 73))),
     # These four layers come from the listening study in docs/listeners.md.
-    "openai/whisper-tiny": Preset(range(1, 6), 5),
-    "openai/whisper-base": Preset(range(1, 8), 7),
-    "openai/whisper-small": Preset(range(1, 14), 13),
-    "facebook/wav2vec2-base-960h": Preset(range(1, 13), 6),
+    "openai/whisper-tiny": Preset(range(1, 6), 4),
+    "openai/whisper-base": Preset(range(1, 8), 6),
+    "openai/whisper-small": Preset(range(1, 14), 10),
+    "facebook/wav2vec2-base-960h": Preset(range(1, 13), 5),
 }
 
 

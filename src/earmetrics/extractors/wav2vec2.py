@@ -1,7 +1,7 @@
 """wav2vec 2.0, of Baevski et al., and HuBERT, of Hsu et al., which has the same network."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from earmetrics.extractors.checkpoints import Checkpoint, read_config
 from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
 
 WINDOW_SECONDS = 30
+_CPU_TOKENS = 128
 _RENAMES = {
     r"^(wav2vec2|hubert)\.": "",
     r"parametrizations\.weight\.original0": "weight_g",
@@ -90,27 +91,36 @@ class Wav2Vec2(TransformerExtractor):
     def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
         return [self._embed(window.data) for window in windows]
 
-    def _first_layer(self, waveform: Tensor) -> Tensor:
-        weight, bias = self.first[0].flatten(1), self.first[1]
-        frames = waveform.unfold(0, weight.shape[1], self.strides[0])
-        norm = self.norms[0]
+    def _first_layer(self, frames: Tensor) -> Callable[[Tensor], Tensor]:
+        """The first convolution, norm and GELU, for any stretch of these (time, kernel) frames."""
+        weight, bias, norm = self.first[0].flatten(1), self.first[1], self.norms[0]
         if not self.norm_over_time:
-            return F.gelu(norm(F.linear(frames, weight, bias)))
-        # A channel's variance over time follows from the covariance of the ten-sample frames. That folds the
-        # norm into the weights, and spares three passes over the largest tensor in the network.
-        frames = frames - frames.mean(0)
-        precise = frames.to(torch.float32 if frames.is_mps else torch.float64)
-        filters = weight.to(precise)
-        variance = ((filters @ (precise.T @ precise / len(frames))) * filters).sum(1).float()
-        return Linear(weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None], norm.bias)(frames, gelu=True)
+            return lambda part: F.gelu(norm(F.linear(part, weight, bias)))
+        # A channel's variance over time follows from the covariance of the frames. That folds the norm into the
+        # weights, so the largest tensor in the network never has to exist whole.
+        mean = frames.mean(0)
+        centred = (frames - mean).to(torch.float32 if frames.is_mps else torch.float64)
+        filters = weight.to(centred)
+        variance = ((filters @ (centred.T @ centred / len(frames))) * filters).sum(1).float()
+        folded = Linear(weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None], norm.bias)
+        return lambda part: folded(part - mean, gelu=True)
+
+    def _features(self, waveform: Tensor) -> Tensor:
+        """All the convolutions, on a CPU a stretch at a time so that their outputs stay in the cache."""
+        frames = waveform.unfold(0, self.first[0].shape[2], self.strides[0])
+        first_layer, hop = self._first_layer(frames), math.prod(self.strides[1:])
+        field = (self.audio_format.min_samples - frames.shape[1]) // self.strides[0] + 1
+        step, parts = _CPU_TOKENS * hop if frames.is_cpu else len(frames), []
+        for start in range(0, len(frames) - field + 1, step):
+            x = first_layer(frames[start : start + step + field - 1])
+            for number, (weight, bias) in enumerate(self.convolutions, 1):
+                x = self._convolve(x, weight, bias, stride=(1, self.strides[number]))
+                x = torch.ops.aten.gelu_(x if self.norm_over_time else self.norms[number](x))
+            parts.append(x)
+        return torch.cat(parts)
 
     def _embed(self, waveform: Tensor) -> Tensor:
-        if self.standardise:
-            waveform = F.layer_norm(waveform, waveform.shape, eps=1e-7)
-        x = self._first_layer(waveform)
-        for number, (weight, bias) in enumerate(self.convolutions, 1):
-            x = self._convolve(x, weight, bias, stride=(1, self.strides[number]))
-            x = torch.ops.aten.gelu_(x if self.norm_over_time else self.norms[number](x))
+        x = self._features(F.layer_norm(waveform, waveform.shape, eps=1e-7) if self.standardise else waveform)
         x = self.projection(self.projection_norm(x) if self.projection_norm else x).float()
         padding = (0, self.position[0].shape[-1] // 2)
         x = x + F.gelu(self._convolve(x, *self.position, padding=padding, groups=self.position_groups)[: len(x)])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -110,8 +111,10 @@ def _work(batch: Any) -> Tensor:
             "A batch must be integer ids of shape (windows, steps, 4 x notes per step) or a boolean (windows, steps) "
             f"mask, but is {ids.dtype} of shape {tuple(ids.shape)}."
         )
-    counts = torch.stack([real.count_nonzero(), real[..., 0].count_nonzero()])
-    return torch.cat([counts, counts.new_tensor([len(real), real.shape[0] * real.shape[1]])])
+    parts, sizes = (real, real[..., 0]), [len(real), real.shape[0] * real.shape[1]]
+    if real.is_cpu:  # NumPy counts four times as fast, and this runs on every step.
+        return torch.tensor([*(np.count_nonzero(part.numpy()) for part in parts), *sizes])
+    return torch.cat([torch.stack([part.count_nonzero() for part in parts]), torch.tensor(sizes, device=real.device)])
 
 
 def _gpu(device: torch.device) -> torch.device | None:

@@ -32,10 +32,15 @@ class PatchTokenizer:
         """(clips, 128, 32) uint8: each half's 8 x 8 patches in reading order, averaged down to 8 x 4 values."""
         kernel = SIDE // _GRID // _PATCH_ROWS, SIDE // _GRID // _PATCH_COLUMNS
         with evaluating(self.device):
-            batches = (clips[k : k + _CLIPS_AT_ONCE] for k in range(0, len(clips), _CLIPS_AT_ONCE))
-            small = torch.cat([F.avg_pool2d(spectrogram_images(batch, self.sample_rate), kernel) for batch in batches])
-            patches = small.unfold(2, _PATCH_ROWS, _PATCH_ROWS).unfold(3, _PATCH_COLUMNS, _PATCH_COLUMNS)
-            return (patches.flatten(4).flatten(1, 3) * 255).round().to(torch.uint8)
+            # Filled in place: small results kept between large temporaries would fragment the heap.
+            shape = len(clips), 2 * _GRID**2, _PATCH_ROWS * _PATCH_COLUMNS
+            rows = torch.empty(shape, dtype=torch.uint8, device=self.device)
+            for start in range(0, len(clips), _CLIPS_AT_ONCE):
+                batch = slice(start, start + _CLIPS_AT_ONCE)
+                small = F.avg_pool2d(spectrogram_images(clips[batch], self.sample_rate), kernel)
+                patches = small.unfold(2, _PATCH_ROWS, _PATCH_ROWS).unfold(3, _PATCH_COLUMNS, _PATCH_COLUMNS)
+                rows[batch] = (patches.flatten(4).flatten(1, 3) * 255).round()
+        return rows
 
 
 def quantise(patches: Tensor) -> Tensor:
@@ -60,4 +65,7 @@ def quantise(patches: Tensor) -> Tensor:
 def _nearest(patches: Tensor, centres: Tensor) -> Tensor:
     centres = centres.float()
     weight, bias = -2 * centres, centres.square().sum(1)
-    return torch.cat([linear(part.float(), weight, bias).min(1).indices for part in patches.split(_PATCHES_AT_ONCE)])
+    ids = patches.new_empty(len(patches), dtype=torch.int64)
+    for part, out in zip(patches.split(_PATCHES_AT_ONCE), ids.split(_PATCHES_AT_ONCE), strict=True):
+        out.copy_(linear(part.float(), weight, bias).min(1).indices)
+    return ids
