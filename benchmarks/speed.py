@@ -103,24 +103,55 @@ def ast_cases(bench):
     bench.notes.append(f"Two 10-minute clips: {seconds:.0f} s, {memory} MiB")
 
 
-def audio_bert_score(bench):
-    """Each extractor through each interface, on one pair and on ten batches of four."""
+def interfaces_of(bench, model, name):
+    """An extractor through each interface, on one pair and on ten batches of four."""
     from earmetrics.extractors.registry import PRESETS
 
-    ast = bench.folder(inputs.ast_weights)
-    for model, name in (("ast", "AST"), (WHISPER, "Whisper tiny"), (WAV2VEC2, "wav2vec 2.0")):
-        options = {"model": model, "layer": PRESETS[model].layer, "weights": ast if model == "ast" else None}
-        for title, pairs, shape, interfaces in (
-            ("1 pair of 10 s", 1, {}, INTERFACES),
-            ("40 pairs of 10 s", 40, {}, INTERFACES),
-            ("4 pairs of 1 s", 4, {"seconds": 1}, ["class"]),
-            ("4 ragged pairs of 1 to 10 s", 4, {"seconds": (1, 10)}, ["class"]),
-            ("4 pairs of 5 s, 44.1 kHz stereo", 4, {"seconds": 5, "rate": 44100, "channels": 2}, ["class"]),
-        ):
-            folder = bench.folder(inputs.audio_pairs, pairs, **shape)
-            command = ["score", folder / "generated", folder / "reference", "--device", bench.device]
-            command += ["--weights", ast] if model == "ast" else ["--extractor", model]
-            bench.compare(f"{name}, {title}", "audio_bert_score", folder, interfaces, command, **options)
+    weights = bench.folder(inputs.ast_weights) if model == "ast" else None
+    options = {"model": model, "layer": PRESETS[model].layer, "weights": weights}
+    for title, pairs, shape, interfaces in (
+        ("1 pair of 10 s", 1, {}, INTERFACES),
+        ("40 pairs of 10 s", 40, {}, INTERFACES),
+        ("4 pairs of 1 s", 4, {"seconds": 1}, ["class"]),
+        ("4 ragged pairs of 1 to 10 s", 4, {"seconds": (1, 10)}, ["class"]),
+        ("4 pairs of 5 s, 44.1 kHz stereo", 4, {"seconds": 5, "rate": 44100, "channels": 2}, ["class"]),
+    ):
+        folder = bench.folder(inputs.audio_pairs, pairs, **shape)
+        command = ["score", folder / "generated", folder / "reference", "--device", bench.device]
+        command += ["--weights", weights] if weights else ["--extractor", model]
+        bench.compare(f"{name}, {title}", "audio_bert_score", folder, interfaces, command, **options)
+
+
+def ast(bench):
+    """AudioBERTScore with AST, against the authors' way of running it."""
+    interfaces_of(bench, "ast", "AST")
+
+
+def whisper(bench):
+    """AudioBERTScore with Whisper tiny, against transformers on one clip at a time."""
+    interfaces_of(bench, WHISPER, "Whisper tiny")
+
+
+def wav2vec2(bench):
+    """AudioBERTScore with wav2vec 2.0, likewise."""
+    interfaces_of(bench, WAV2VEC2, "wav2vec 2.0")
+
+
+def bfloat16(bench):
+    """What bfloat16 does to the scores of real weights on real speech."""
+    import torch
+
+    from earmetrics import functional, read_ratings
+
+    if not bench.data:
+        bench.notes.append("Not run: it needs --data")
+        return
+    pairs = read_ratings(bench.data / "codec-mushra/ratings.csv")[:2]
+    for model in (WHISPER, WAV2VEC2):
+        exact, rounded = (
+            functional.audio_bert_score(*pairs, extractor=model, dtype=d).f1 for d in (torch.float32, torch.bfloat16)
+        )
+        bench.notes.append(f"{model}: F1 moves by at most {(exact - rounded).abs().max():.1e} over {len(exact)} pairs")
 
 
 def helicality(bench):
@@ -193,7 +224,7 @@ def overheads(bench):
 
 SUITES = {
     suite.__name__: suite
-    for suite in (ast_cases, audio_bert_score, helicality, concentration, encoding, epochs, overheads)
+    for suite in (ast_cases, ast, whisper, wav2vec2, bfloat16, helicality, concentration, encoding, epochs, overheads)
 }
 
 

@@ -161,6 +161,12 @@ def test_references_are_embedded_once(toy_speech, embedded):
     assert embedded.count(5000) == 2 + 1 + 2
 
 
+def test_a_long_reference_is_embedded_once_without_the_cache(toy_speech, embedded, monkeypatch):
+    monkeypatch.setattr("earmetrics.scorer._SAMPLES_AT_ONCE", 1000)
+    AudioBERTScore(toy_speech, cache_mb=0).update(noise(3, 4000), noise(1, 5000).expand(3, -1))
+    assert embedded.count(5000) == 1
+
+
 def test_the_cache_keeps_to_its_cap():
     cache = EmbeddingCache(1000)
     for key in range(3):

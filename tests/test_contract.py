@@ -263,7 +263,8 @@ def test_clones_share_the_network_and_pickles_leave_it_out(with_network, embedde
         lambda model: TokenConcentration(tokenizer=model),
     ],
 )
-def test_a_users_module_is_not_registered(make):
+def test_a_users_module_is_neither_registered_nor_copied(make):
     model = nn.Sequential(nn.Linear(4, 4))
+    model.__deepcopy__ = lambda _: pytest.fail("The model was copied.")
     assert list(make(model).clone().half().children()) == []
     assert model[0].weight.dtype == torch.float32

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from seeded import clip, known, noise, seeded_weights
 from toys import load
 
-from earmetrics import AudioBERTScore
+from earmetrics import AudioBERTScore, Helicality, notes
 from earmetrics.functional import audio_bert_score, bert_score
 
 KNOWN = known("audio-extractors")
@@ -83,6 +83,15 @@ def test_presets_through_the_metric(network):
     assert metric.compute() == pytest.approx(expected, abs=1e-4)
 
 
+def test_helicality_reads_every_layer(network):
+    name, _, path, _ = network
+    metric = Helicality(NAMES[name], weights=path)
+    metric.update(notes.additive(range(60, 72), sample_rate=16000)[:, :4000], range(60, 72))
+    summary = metric.summary()
+    assert summary.layers[-1] == {"ast": 13, "atst_frame": 12, "byola_v2": "concat"}[name]
+    assert (summary.score > 1 / 3).all()
+
+
 def test_layer_norm_epsilon_and_chunking(network, tmp_path):
     name, weights, path, _ = network
     if name == "byola_v2":  # It has no layer norm. Chunks, which the authors do not use, must leave no seam.
@@ -123,6 +132,11 @@ def test_ast_covers_a_long_clip_once(toy_ast, frames):
     torch.testing.assert_close(tokens[:1212], extractor.embed([audio[:window]], [1])[0][1])
     if frames > 1024:
         torch.testing.assert_close(tokens[-12:], extractor.embed([audio[-window:]], [1])[0][1][-12:])
+
+
+def test_an_ast_folder_gets_asts_preset(toy_ast):
+    pair = clip("chirp_2s"), clip("tone_3p3s")
+    assert audio_bert_score(*pair, extractor=toy_ast) == audio_bert_score(*pair, weights=toy_ast, layer=3)
 
 
 def test_ast_can_leave_padding_out(toy_ast):

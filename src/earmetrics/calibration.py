@@ -89,7 +89,7 @@ def calibrate(
     )
     best = sweep.choose(values, groups, np.arange(len(values)), objective, trials)
     held_out, fold_settings = sweep.cross_validate(values, groups, folds, objective, trials)
-    preset = Setting(layers[-1] if scorer.layer is None else scorer.layer, "f1", scorer.p, scorer.lam)
+    preset = Setting(next((layer for layer in layers if layer == scorer.layer), layers[-1]), "f1", scorer.p, scorer.lam)
     return Calibration(
         best=best,
         cross_validated=agreement(held_out, values, groups, system_numbers),

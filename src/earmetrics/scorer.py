@@ -138,10 +138,12 @@ class Scorer:
     ) -> Tensor:
         """(pairs, 3) for clips from `load`. A pair on which the network overflowed is NaN."""
         keys, powers, terms = keys or _pair_keys(generated, references), needed_powers(self.p, self.lam), []
+        tokens: dict[bytes, Tensor] = {}
         with evaluating(device):
             for part in runs([len(a) + len(b) for a, b in zip(generated, references, strict=True)]):
                 clips = {keys[k][side]: (generated, references)[side][k] for k in part for side in (0, 1)}
-                tokens = {key: hit for key in clips if (hit := self.cache.get((device, key))) is not None}
+                tokens = {key: tokens[key] for key in clips if key in tokens}
+                tokens |= {key: hit for key in clips if (hit := self.cache.get((device, key))) is not None}
                 missing = [key for key in clips if key not in tokens]
                 tokens.update(zip(missing, self.tokens([clips[key] for key in missing], device), strict=True))
                 for preds, target in keys[part.start : part.stop]:

@@ -30,7 +30,7 @@ class Preset(NamedTuple):
     lam: float = 1.0
 
 
-_AST = Preset(range(1, 14), 13, 106.0, -3.5)
+_AST, _AST_KIND = Preset(range(1, 14), 13, 106.0, -3.5), "audio-spectrogram-transformer"
 PRESETS = {
     "ast": _AST,
     ast.HUB_NAME: _AST,
@@ -56,9 +56,11 @@ class ExtractorRecipe(NamedTuple):
 
     @property
     def preset(self) -> Preset:
-        if isinstance(self.source, str):
-            return PRESETS.get(self.source, Preset())
-        return Preset(self.source.layers) if isinstance(self.source, Probe) else Preset()
+        if not isinstance(self.source, str):
+            return Preset(self.source.layers) if isinstance(self.source, Probe) else Preset()
+        if os.path.isabs(self.source) and read_config(Path(self.source)).get("model_type") == _AST_KIND:
+            return Preset(p=_AST.p, lam=_AST.lam)
+        return PRESETS.get(self.source, Preset())
 
     def load(self, device: torch.device) -> Extractor:
         if not isinstance(self.source, str):
@@ -81,7 +83,7 @@ class ExtractorRecipe(NamedTuple):
         kind = config.get("model_type")
         if kind is None:
             raise WeightsError(f"{path} comes with no config.json of a transformers model. Check `weights=`.")
-        if kind == "audio-spectrogram-transformer":
+        if kind == _AST_KIND:
             return ast.AST(path, device, self.dtype, score_padding=self.score_padding)
         if kind == "whisper" and config.get("activation_function", "gelu") == "gelu":
             return Whisper(path, device, self.dtype)

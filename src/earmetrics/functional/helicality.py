@@ -17,6 +17,7 @@ from earmetrics.runtime import as_integers, as_tensor, evaluating, float64_devic
 Method = Literal["scan", "paper"]
 Pitches = Sequence[int] | Tensor | None
 
+_CPU_FITS, _LAYERS_AT_ONCE = 720, 8  # More than this outgrows a CPU's cache.
 COMPONENTS = 5
 TRIPLES = list(combinations(range(COMPONENTS), 3))
 
@@ -115,9 +116,12 @@ def fit_layers(means: Tensor, pitches: Tensor, options: FitOptions) -> LayerFits
 
 def gram_matrices(means: Tensor) -> tuple[Tensor, Tensor]:
     """Each layer's centred (pitches, pitches) inner products, and the eigenvalue below which all is rounding."""
-    centred = means - means.mean(1, keepdim=True)
-    size = torch.linalg.vector_norm(means, dim=(1, 2))
-    return centred @ centred.mT, (torch.finfo(torch.float32).eps * size).square()
+    grams, sizes = means.new_empty(len(means), means.shape[1], means.shape[1]), means.new_empty(len(means))
+    for part, gram, size in zip(*(x.split(_LAYERS_AT_ONCE) for x in (means, grams, sizes)), strict=True):
+        centred = part - part.mean(1, keepdim=True)
+        gram.copy_(centred @ centred.mT)
+        size.copy_(torch.linalg.vector_norm(part, dim=(1, 2)))
+    return grams, (torch.finfo(torch.float32).eps * sizes).square()
 
 
 def component_triples(gram: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
@@ -140,7 +144,8 @@ def _best_of(
         each = [paper_protocol(candidate, semitones, bounds, trials or 1000) for candidate in flat]
         fits = HelixFit(*map(torch.stack, zip(*each, strict=True)))
     else:
-        poses = best_pose(flat, semitones, bounds)
+        batches = flat.split(_CPU_FITS if flat.is_cpu else len(flat))
+        poses = Pose(*map(torch.cat, zip(*(best_pose(batch, semitones, bounds) for batch in batches), strict=True)))
         fits = describe(flat, poses, semitones, bounds)
     scores = fits.score.view(points.shape[:2])
     scores = scores if usable is None else scores.masked_fill(~usable, math.nan)

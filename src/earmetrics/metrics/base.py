@@ -6,6 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Number
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import torch
@@ -222,6 +223,6 @@ def _identity(setting: object) -> object:
     """Plain values stand for themselves. Users' objects can print alike and differ, so those count by identity."""
     if isinstance(setting, tuple):
         return tuple(map(_identity, setting))
-    if setting is None or isinstance(setting, str | int | float | torch.dtype):
+    if setting is None or isinstance(setting, str | Number | torch.dtype):
         return setting
     return id(getattr(setting, "__self__", setting)), id(getattr(setting, "__func__", setting))

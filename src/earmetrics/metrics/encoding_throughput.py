@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,9 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
     def _record(self, work: Tensor, seconds: float) -> None:
         busy, memory = (0.0, 0.0), 0
         if gpu := _gpu(work.device):
-            busy, memory = (torch.cuda.utilization(gpu) / 100 * seconds, seconds), torch.cuda.max_memory_allocated(gpu)
+            memory = torch.cuda.max_memory_allocated(gpu)
+            with suppress(Exception):  # NVML has errors of its own, and no such figure for a partitioned GPU.
+                busy = torch.cuda.utilization(gpu) / 100 * seconds, seconds
         elif sys.platform != "win32":
             import resource
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from earmetrics.functional.token_concentration import (
 )
 from earmetrics.metrics.base import EarMetric, State
 from earmetrics.summaries.token_concentration import TokenConcentrationSummary
-from earmetrics.tokenizers.registry import tokenizer_recipe
+from earmetrics.tokenizers.registry import TokenizerRecipe, tokenizer_recipe
 
 
 class TokenConcentration(EarMetric[TokenConcentrationSummary]):
@@ -52,8 +52,8 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
 
     def __init__(
         self,
-        top_k: int = 40,
         *,
+        top_k: int = 40,
         tokenizer: str | Callable | None = None,
         sample_rate: int | None = None,
         encoding: Encoding = "onehot",
@@ -73,7 +73,12 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             "labels": State(torch.int64, "rows"),
         }
         super().__init__(states, (recipe, options), **kwargs)
-        self.options, self.recipe, self.holder = options, recipe, Holder(recipe) if recipe else None
+        self.options, self.holder = options, Holder(recipe) if recipe else None
+
+    @property
+    def recipe(self) -> TokenizerRecipe | None:
+        # Only the holder keeps it, or `clone` would copy the user's model.
+        return cast(TokenizerRecipe, self.holder.recipe) if self.holder else None
 
     def update(self, tokens: Audio, labels: Tensor, lengths: Lengths = None) -> None:
         """Add labelled clips.

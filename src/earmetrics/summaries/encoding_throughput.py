@@ -17,7 +17,7 @@ class EncodingThroughputSummary:
         padding_share: Of the steps that were computed.
         seconds: The slowest rank's.
         peak_memory_bytes: The largest rank's: allocated on its GPU, or else resident in its process. 0 if unknown.
-        gpu_utilisation: The mean share of time that the GPU was busy, from 0 to 1. None without one.
+        gpu_utilisation: The mean share of time that the GPU was busy, from 0 to 1. None where it is not known.
     """
 
     notes_per_second: float
