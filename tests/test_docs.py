@@ -49,3 +49,17 @@ def test_pages(page, tmp_path, monkeypatch, twelve_block_ast):
     for block in blocks:
         exec(compile(block, str(page), "exec"), namespace)
     assert len(namespace) > 2
+
+
+def test_the_readmes_module_validates(monkeypatch, twelve_block_ast):
+    import lightning
+    import torch
+
+    monkeypatch.setattr(ast, "download", lambda: twelve_block_ast)
+    namespace, clips = {}, noise(2, 22050)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1], namespace)
+    batches = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(clips, clips))
+    trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    (logged,) = trainer.validate(namespace["Generator"](torch.nn.Identity()), batches, verbose=False)
+    expected = earmetrics.AudioBERTScore(sample_rate=44100)(clips, clips).item()
+    assert logged == pytest.approx({"audio_bert_score": expected})
