@@ -23,7 +23,7 @@ speed: .venv/installed
 # The base class overrides private members of torchmetrics, so the oldest admitted versions are tested too.
 test-oldest: .venv/installed
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/oldest -r tests/oldest.txt
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/python -m pytest $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/python -m pytest $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

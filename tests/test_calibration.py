@@ -91,7 +91,7 @@ def test_bad_input(ratings, options, message):
         calibrate(*study(3), list(ratings), extractor=layers, **options)
 
 
-CLEAN = "generated,reference,system,mos\na/1.wav,ré f.flac,A,3.5\na/2.5.wav,ré f.flac,B,4\n"
+CLEAN = "generated,reference,system,mos\na/1.wav,ré f.flac,A 1,3.5\na/2.5.wav,ré f.flac,B,4\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace("3.5", "3,5")
 
 
@@ -119,11 +119,12 @@ def table(tmp_path):
         ("Listening test, May\n;;;\n" + SEMICOLONS.replace("\n", "\n;;;\n\n"), "utf-8"),
         (CLEAN.replace(".wav", "").replace(".flac", "").replace("a/", "a\\"), "utf-8"),
         (unicodedata.normalize("NFD", CLEAN), "utf-8"),
+        (CLEAN.replace("3.5", "3\N{FULLWIDTH FULL STOP}5").replace("A 1", "A\N{NO-BREAK SPACE}1"), "utf-8"),
         (CLEAN.replace("mos", "mos,note").replace("3.5", "3.5,hiss"), "utf-8"),
     ],
 )
 def test_tables_as_people_save_them(table, tmp_path, text, encoding):
-    expected = [tmp_path / "a/1.wav", tmp_path / "a/2.5.wav"], [tmp_path / "ré f.flac"] * 2, [3.5, 4], ["A", "B"]
+    expected = [tmp_path / "a/1.wav", tmp_path / "a/2.5.wav"], [tmp_path / "ré f.flac"] * 2, [3.5, 4], ["A 1", "B"]
     assert read_ratings(table(text, encoding)) == expected
 
 

@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
@@ -52,7 +53,7 @@ def read_ratings(
             files.append([_audio_file(folder, row[header.index(side)], listing) for side in _NAMED[:2]])
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
-    systems = [row[header.index("system")] for _, row in rows] if "system" in header else None
+    systems = [" ".join(row[header.index("system")].split()) for _, row in rows] if "system" in header else None
     return Ratings([pair[0] for pair in files], [pair[1] for pair in files], values, systems)
 
 
@@ -109,7 +110,7 @@ def _rating_column(path: Path, header: list[str], rows: list[tuple[int, list[str
 def _number(text: str) -> float:
     """No rating scale reaches the thousands, so a comma is always a decimal mark."""
     try:
-        value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        value = float(unicodedata.normalize("NFKC", text).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
