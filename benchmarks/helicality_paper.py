@@ -51,11 +51,13 @@ def print_tables(results):
         best = summary.table()[summary.layers.index(summary.best_layer)]
         axis = tuple(round(x, 3) for x in best["axis"])
         significant = f"{(summary.p_value < 0.05).sum()} of {len(summary.layers)}"
-        extras = best["turns_per_octave"], best["p_value"], significant
+        tritones = int(((summary.turns_per_octave - 2).abs() < 0.2).sum())
+        extras = best["turns_per_octave"], best["p_value"], significant, tritones
         rows.append([name, sound, best["layer"], *(best[key] for key in PARAMETERS), axis, *extras])
     in_paper = [name for name in TABLE_2 if any(key[0] == name for key in results)]
     rows += [[name, "paper", *TABLE_2[name]] for name in in_paper]
     headers = ["model", "sound", "layer", *PARAMETERS, "axis", "turns/octave", "p", "layers with p < 0.05"]
+    headers.append("layers with 2 ± 0.2 turns")
     print("Table 2: the best layer\n", tabulate(rows, headers, "github", floatfmt=".3f"), sep="\n")
     for k, field in enumerate(("pitch_correlation", "first_component_alignment")):
         values = {key: np.abs(getattr(summary, field).numpy()) for key, summary in results.items()}

@@ -177,8 +177,8 @@ def _summarise(rows: Sequence[Row], score: str) -> dict[str, Any]:
         columns = np.stack([table[system] for system in order], 1)
         leads = [*mean_estimates(columns[:, :-1] - columns[:, 1:]), None]
         ranking = [
-            {"system": system, score: mean, "lead_over_next": lead}
-            for system, mean, lead in zip(order, mean_estimates(columns), leads, strict=True)
+            {"system": system, score: mean_estimates(table[system][:, None])[0], "lead_over_next": lead}
+            for system, lead in zip(order, leads, strict=True)
         ]
     return {"systems": means, "shared_references": len(shared), "ranking": ranking}
 

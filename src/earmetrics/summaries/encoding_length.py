@@ -74,5 +74,6 @@ class EncodingLengthSummary:
         ax.set_yticks(rows, [literal(summary.encoding) for summary in summaries])
         ax.set(xlabel="Steps", ylim=(len(summaries) - 0.5, -0.5))
         ax.margins(x=0.3)
+        ax.locator_params(axis="x", nbins=5)
         ax.legend()
         return figure, ax
