@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+NOTES_PER_STEP = {"cp": 1, "measure": 4}
 PIANISTS = ("Bethel", "Clayderman", "Einaudi", "Hancock", "Hillsong", "Hisaishi", "Ryuichi", "Yiruma")
 
 

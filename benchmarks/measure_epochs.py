@@ -3,12 +3,10 @@
 import argparse
 
 import torch
-from corpora import add_data_option, midi_files
+from corpora import NOTES_PER_STEP, add_data_option, midi_files
 from tabulate import tabulate
 
 from earmetrics import EncodingThroughput, midi
-
-NOTES_PER_STEP = {"cp": 1, "measure": 4}
 
 
 def train(size, encoding, batches, device):

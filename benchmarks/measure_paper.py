@@ -13,14 +13,13 @@ from typing import NamedTuple
 import lightning
 import torch
 import torch.nn.functional as F
-from corpora import add_data_option, midibert_split
+from corpora import NOTES_PER_STEP, add_data_option, midibert_split
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, Timer
 from tabulate import tabulate
 from torch.utils.data import DataLoader
 
 from earmetrics import EncodingThroughput, midi
 
-NOTES_PER_STEP = {"cp": 1, "measure": 4}
 TASKS = {"composer": ("pianist8", 8), "emotion": ("emopia", 4)}
 PAPER = {  # Composer, emotion, pre-training seconds, MiB, GPU use, masked accuracy with padding.
     "cp": (0.6984, 0.6789, 142815, 19623, 0.95, 0.7314),

@@ -59,6 +59,14 @@ def as_tensor(values: Any) -> torch.Tensor:
     return values if isinstance(values, torch.Tensor) else torch.from_numpy(np.array(values, order="C"))
 
 
+def check_finite(name: str, values: torch.Tensor) -> None:
+    """Refuse an empty tensor, and name the place of a NaN or infinite value."""
+    if values.numel() == 0:
+        raise ValueError(f"`{name}` is empty: its shape is {tuple(values.shape)}.")
+    if not torch.stack(values.detach().aminmax()).isfinite().all():
+        raise ValueError(f"`{name}` has a NaN or infinite value at {(~values.isfinite()).nonzero()[0].tolist()}.")
+
+
 def as_integers(name: str, values: Any) -> torch.Tensor:
     """`values` as int64. Whole floats pass, unless their type may already have rounded them."""
     try:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from earmetrics.checks import check_choice, check_number
 from earmetrics.kernels import linear
-from earmetrics.runtime import as_tensor, float64_device, full_precision
+from earmetrics.runtime import as_tensor, check_finite, float64_device, full_precision
 
 Arithmetic = Literal["exact", "reference"]
 
@@ -213,9 +213,6 @@ def _checked_tokens(preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         )
     dtype = torch.float64 if torch.float64 in (preds.dtype, target.dtype) else torch.float32
     preds, target = preds.to(dtype), target.to(dtype)
-    for name, tokens in (("preds_tokens", preds), ("target_tokens", target)):
-        if tokens.numel() == 0:
-            raise ValueError(f"`{name}` is empty: its shape is {tuple(tokens.shape)}.")
-        if not torch.stack(tokens.detach().aminmax()).isfinite().all():
-            raise ValueError(f"`{name}` has a NaN or infinite value at {(~tokens.isfinite()).nonzero()[0].tolist()}.")
+    check_finite("preds_tokens", preds)
+    check_finite("target_tokens", target)
     return preds, target

@@ -12,7 +12,7 @@ from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.functional.helix import Bounds, HelixBounds, HelixFit, Pose, Semitones, describe, resolve_bounds
 from earmetrics.functional.helix_optuna import paper_protocol, refine
 from earmetrics.functional.helix_search import best_pose
-from earmetrics.runtime import as_integers, as_tensor, evaluating, float64_device
+from earmetrics.runtime import as_integers, as_tensor, check_finite, evaluating, float64_device
 
 Method = Literal["scan", "paper"]
 Pitches = Sequence[int] | Tensor | None
@@ -91,7 +91,7 @@ def helicality(
         >>> bool(helicality(features) > 50)
         True
     """
-    options = fit_options(bounds, refine_trials, method)
+    options, features = fit_options(bounds, refine_trials, method), as_tensor(features)
     means, numbers = pitch_means(features, pitches)
     return like_layers(fit_layers(means, numbers, options).fit.score, features)
 
@@ -160,10 +160,7 @@ def _best_of(
 
 def finite_float64(name: str, values: Tensor) -> Tensor:
     values = as_tensor(values).detach()
-    if values.numel() == 0:
-        raise ValueError(f"`{name}` is empty: its shape is {tuple(values.shape)}.")
-    if not torch.stack(values.aminmax()).isfinite().all():
-        raise ValueError(f"`{name}` has a NaN or infinite value at {(~values.isfinite()).nonzero()[0].tolist()}.")
+    check_finite(name, values)
     return values.to(float64_device(values.device)).double()
 
 
@@ -204,5 +201,4 @@ def semitones_of(pitches: Tensor, device: torch.device) -> Semitones:
 
 def like_layers(values: Tensor, features: Tensor) -> Tensor:
     """One value for each layer, or a scalar for features without that axis."""
-    features = as_tensor(features)
     return values.float().to(features.device).reshape(features.shape[1:-1])

@@ -18,7 +18,7 @@ from earmetrics.functional.helicality import (
 from earmetrics.functional.helix import Bounds, HelixBounds, resolve_bounds
 from earmetrics.functional.helix_search import Scan
 from earmetrics.functional.statistics import tail_probability
-from earmetrics.runtime import evaluating
+from earmetrics.runtime import as_tensor, evaluating
 
 _LENGTH_SCALES = np.geomspace(0.1, 1e4, 24)  # In semitones: from white noise to a random walk.
 
@@ -41,6 +41,7 @@ def helicality_p_value(
     Returns:
         A float32 scalar, or a p-value for each layer. It is NaN where the score is.
     """
+    features = as_tensor(features)
     means, numbers = pitch_means(features, pitches)
     return like_layers(p_values(means, numbers, resolve_bounds(bounds), surrogates, seed), features)
 

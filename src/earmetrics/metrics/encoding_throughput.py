@@ -114,7 +114,7 @@ def _work(batch: Any) -> Tensor:
             f"mask, but is {ids.dtype} of shape {tuple(ids.shape)}."
         )
     parts, sizes = (real, real[..., 0]), [len(real), real.shape[0] * real.shape[1]]
-    if real.is_cpu:  # NumPy counts four times as fast, and this runs on every step.
+    if real.is_cpu:  # This runs on every step, and NumPy's count spares two tensor operations.
         return torch.tensor([*(np.count_nonzero(part.numpy()) for part in parts), *sizes])
     return torch.cat([torch.stack([part.count_nonzero() for part in parts]), torch.tensor(sizes, device=real.device)])
 

@@ -49,7 +49,7 @@ class RelativeAttention(nn.Module):
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         steps, qkv = x.shape[1], self.qkv(x).unflatten(2, (3, self.heads, -1))
         table = self.distances.weight[self.window - steps : self.window + steps - 1]
-        # On a CPU, scores that fit the cache are twice as fast as one large tensor of them.
+        # On a CPU, scores that fit the cache are faster than one large tensor of them.
         together = max(1, _CPU_SCORES // (self.heads * steps**2)) if x.is_cpu else len(x)
         parts = [self._attend(*part, table) for part in zip(qkv.split(together), real.split(together), strict=True)]
         return self.output(torch.cat(parts))
@@ -114,7 +114,7 @@ class MidiBert(nn.Module):
         self.input = nn.Linear(len(offsets) * size.embedding, size.width)
         self.input_norm, self.dropout = nn.LayerNorm(size.width, _EPS), nn.Dropout(size.dropout)
         self.blocks = nn.ModuleList(Block(size) for _ in range(size.layers))
-        # BERT's 0.02 suits its width of 768; a narrow model barely trains from so small a start.
+        # BERT's 0.02 suits its width of 768; scaling it keeps the activations' size at any width.
         deviation = 0.02 * (768 / size.width) ** 0.5
         for module in self.blocks.modules():
             if isinstance(module, nn.Linear | nn.Embedding):

@@ -125,25 +125,19 @@ class HelicalitySummary:
         ax.set(xlabel="u", ylabel="v", zlabel="axis", title=title)
         return figure, ax
 
-    def plot_depth(self, ax: Any = None, *, label: str | None = None) -> tuple[Any, Any]:
+    def plot_depth(self, ax: Any = None) -> tuple[Any, Any]:
         """Draw the score against depth. Rings mark the layers with p < 0.05."""
         figure, ax = axes(ax)
         depth = torch.arange(1, len(self.layers) + 1)
-        (line,) = ax.plot(depth, self.score, marker=".", label=label and literal(label))
+        (line,) = ax.plot(depth, self.score, marker=".")
         if self.p_value is not None:
-            ring = {
-                "s": 90,
-                "facecolors": "none",
-                "edgecolors": line.get_color(),
-                "label": None if label else "p < 0.05",
-            }
+            ring = {"s": 90, "facecolors": "none", "edgecolors": line.get_color(), "label": "p < 0.05"}
             ax.scatter(depth[self.p_value < 0.05], self.score[self.p_value < 0.05], **ring)
+            ax.legend()
         ax.xaxis.get_major_locator().set_params(integer=True)
         if isinstance(self.layers[0], str):
             ax.set_xticks(depth, map(literal, self.layers), rotation=45, ha="right")
         ax.set(xlabel="Layer", ylabel="Helicality")
-        if label or self.p_value is not None:
-            ax.legend()
         return figure, ax
 
 
