@@ -8,7 +8,8 @@ import numpy as np
 import soundfile
 import torch
 
-from earmetrics.audio import AudioFormat, load_clips, split_batch
+from earmetrics.audio import AudioFormat
+from earmetrics.batches import load_clips, split_batch
 
 PAM_PROMPTS = ["the sound is clear and clean.", "the sound is noisy and with artifacts."]
 

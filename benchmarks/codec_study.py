@@ -12,7 +12,7 @@ from tabulate import tabulate
 from earmetrics import calibrate
 from earmetrics.functional import audio_bert_score
 from earmetrics.functional.selection import Setting, Sweep, agreement
-from earmetrics.functional.statistics import group_means, pearson, within_groups
+from earmetrics.statistics import group_means, pearson, within_groups
 
 
 def show(title, rows, headers):

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from earmetrics import calibrate
 from earmetrics.functional.selection import Setting
-from earmetrics.functional.statistics import pearson, spearman
+from earmetrics.statistics import pearson, spearman
 
 AST_SAMPLES = 400 + 1023 * 160  # The authors' code ignores what follows.
 # Pearson and Spearman for OVL, then for REL. The Clotho figures are printed in the PMLR paper; the PAM ones are read

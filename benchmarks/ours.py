@@ -18,7 +18,7 @@ def audio_bert_score(folder, device, model, layer, interface, weights=None, dtyp
     sides = [list(map(read_audio, files)) for files in audio_files(folder)]
     options = {"extractor": model, "layer": layer, "weights": weights, "dtype": getattr(torch, dtype)}
     options["sample_rate"] = sides[0][0][1]
-    generated, references = ([clip.to(device) for clip, _ in side] for side in sides)
+    generated, references = ([torch.from_numpy(clip).to(device) for clip, _ in side] for side in sides)
     metric, runs = earmetrics.AudioBERTScore(**options).to(device), itertools.count()
     step = 4 if device == "cpu" else 64
 

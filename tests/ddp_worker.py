@@ -59,7 +59,7 @@ def unlike_ranks(rank):
     mine = slice(5, None) if rank == 0 else slice(5)
     metric.update(clips[mine], labels[mine])
     expected.update(clips, labels)
-    assert torch.equal(metric.summary().tokens, expected.summary().tokens)
+    assert metric.summary().tokens.tolist() == expected.summary().tokens.tolist()
 
     metric = EncodingThroughput()
     for _ in range(2):

@@ -3,6 +3,7 @@ import hashlib
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import soundfile
 import torch
 from seeded import noise
 from test_midi import random_score
+from test_tokenizers import save_official_layout
 
 import earmetrics
 from earmetrics import Helicality, TokenConcentration, notes
@@ -134,6 +136,8 @@ def test_two_files_with_a_plot(write, score, tmp_path, capsys):
         ("concentration g", "has no label"),
         ("concentration g --pattern (", "not a regular expression"),
         ("concentration g --pattern (a)", "two classes"),
+        ("concentration g --top-k 129", "only 128 positions"),
+        ("concentration g --dtype bfloat16", "TiTok and One-D-Piece only"),
         ("encoding g", "holds no .mid"),
         ("encoding g --output g", "g exists"),
         ("helicality ast --program 3", "--program needs --sound-font"),
@@ -187,6 +191,28 @@ def test_concentration(write, tmp_path):
         assert (saved["concentration"], saved["classes"]) == (pytest.approx(expected), ["a", "b"])
 
 
+def test_concentration_of_mixed_files_is_the_classes_and_needs_no_torch(write, tmp_path):
+    forms = [(8000, 1), (44100, 2), (16000, 1)]
+    files = [write(f"in/{k % 2}/{k}.wav", noise(r // 4, c, seed=k), r) for k, (r, c) in enumerate(4 * forms)]
+    write("in/0/nan.wav", np.full(2000, np.nan), 8000, subtype="FLOAT")
+    write("in/0/empty.wav", np.zeros(0), 8000)
+    code = "from earmetrics.cli import main; assert main('concentration in --no-plots --output out'.split()) == 1"
+    assert "torch" not in imported_by(code)
+    saved = result(tmp_path / "out")
+    assert [Path(name).name for name in saved["left_out"]] == ["empty.wav", "nan.wav"]
+    expected = TokenConcentration(tokenizer="kmeans", sample_rate=8000)(files, torch.arange(12) % 2)
+    assert saved["concentration"] == pytest.approx(expected.item())
+
+
+def test_concentration_with_an_image_tokenizer(write, tmp_path):
+    files = [write(f"in/{k}/clip.wav", noise(4000, seed=k).cumsum(0) / 99, 8000 * (k + 1)) for k in range(2)]
+    weights = save_official_layout("one_d_piece_s256", tmp_path)
+    assert main(["concentration", "in", "--tokenizer", "one-d-piece-s", "--weights", ".", "--output", "out"]) == 0
+    metric = TokenConcentration(tokenizer="one-d-piece-s", sample_rate=8000, weights=weights)
+    metric.update(files, [0, 1])
+    np.testing.assert_allclose(result(tmp_path / "out", "reconstruction")["per_class"], metric.summary().per_class)
+
+
 def test_encoding(tmp_path, capsys):
     (tmp_path / "in").mkdir()
     for count in (10, 30):
@@ -215,4 +241,4 @@ def imported_by(code):
 def test_nothing_heavy_is_imported_early():
     assert not imported_by("from earmetrics.cli import build_parser; build_parser().format_help()") & {"torch", "numpy"}
     metrics = "from earmetrics import AudioBERTScore, Helicality, TokenConcentration, functional; AudioBERTScore()"
-    assert imported_by(metrics) - imported_by("import torchmetrics") == {"earmetrics"}
+    assert imported_by(metrics) - imported_by("import torchmetrics") <= {"earmetrics", "array_api_compat"}

@@ -3,16 +3,17 @@ import pytest
 import shap
 import torch
 from cases import integers
+from scipy.special import expit
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from earmetrics import TokenConcentration
+from earmetrics.attribution.classifier import OneHot, Ordinal
+from earmetrics.attribution.logistic import OneVsRest
 from earmetrics.checks import NotEnoughDataError
 from earmetrics.functional import token_concentration
-from earmetrics.functional.attribution import OneHot, Ordinal
-from earmetrics.functional.logistic import OneVsRest
 
 
 def planted(clips=240, positions=10, codes=12, classes=3, informative=(2, 7), seed=0):
@@ -31,9 +32,11 @@ def summarise(tokens, labels, permutations=0, **options):
 def sklearn_features(tokens, encoding):
     """The features, and each column's position."""
     if encoding == "ordinal":
-        return StandardScaler().fit_transform(tokens.numpy()), np.arange(tokens.shape[1])
-    encoder = OneHotEncoder(sparse_output=False).fit(tokens.numpy())
-    return encoder.transform(tokens.numpy()), np.repeat(np.arange(tokens.shape[1]), list(map(len, encoder.categories_)))
+        return StandardScaler().fit_transform(np.asarray(tokens)), np.arange(tokens.shape[1])
+    encoder = OneHotEncoder(sparse_output=False).fit(np.asarray(tokens))
+    return encoder.transform(np.asarray(tokens)), np.repeat(
+        np.arange(tokens.shape[1]), list(map(len, encoder.categories_))
+    )
 
 
 def shap_by_position(model, features, owners):
@@ -45,8 +48,8 @@ def shap_by_position(model, features, owners):
 def test_closed_form_shap_matches_the_library(encoding):
     summary = summarise(*planted(), encoding=encoding)
     features, owners = sklearn_features(summary.tokens, encoding)
-    design = (OneHot if encoding == "onehot" else Ordinal)(summary.tokens.numpy())
-    model = OneVsRest().fit(design.encode(design.cells), summary.labels.numpy())
+    design = (OneHot if encoding == "onehot" else Ordinal)(summary.tokens)
+    model = OneVsRest().fit(design.encode(design.cells), summary.labels)
     expected, explanation = shap_by_position((model.coef_, model.intercept_), features, owners), summary.explanation()
     np.testing.assert_allclose(explanation.values, expected, atol=1e-6, rtol=0)
     np.testing.assert_allclose(summary.per_class, np.abs(expected).mean(0), atol=1e-6, rtol=0)
@@ -66,9 +69,24 @@ def test_the_pipeline_matches_scikit_learn_and_shap(encoding, classes, codes):
     assert token_concentration(tokens, labels, top_k=3, encoding=encoding) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("design", [OneHot, Ordinal])
+@pytest.mark.parametrize(
+    ("clips", "positions", "codes"), [(9000, 128, 64), (5000, 8, 2), (12, 300, 50)], ids=["large", "repeats", "wide"]
+)
+def test_the_fit_has_no_gradient_left(design, clips, positions, codes):
+    tokens, labels = (x.numpy() for x in planted(clips, positions, codes))
+    labels[0] = 3
+    design = design(tokens)
+    features = design.encode(design.cells)
+    model = OneVsRest().fit(features, labels)
+    errors = expit(features @ model.coef_.T + model.intercept_) - np.eye(4)[labels]
+    assert np.abs(features.T @ errors + model.coef_.T).max() < 1e-6 * clips
+    assert np.abs(errors.sum(0)).max() < 1e-6 * clips
+
+
 def test_planted_positions_are_found():
     summary = summarise(*planted(), permutations=19)
-    assert set(summary.per_class.sum(1).topk(2).indices.tolist()) == {2, 7}
+    assert set(summary.per_class.sum(1).argsort()[-2:]) == {2, 7}
     assert set(summary.top_positions.values()) <= {"3", "8"}
     assert summary.p_value == 0.05
     assert summary.accuracy > 0.85 > summary.majority_accuracy == pytest.approx(1 / 3)

@@ -2,15 +2,18 @@ import json
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from safetensors.torch import save_file
 from seeded import known, noise, seeded_weights
 from toys import CPU
 
 from earmetrics import TokenConcentration, reconstruct
+from earmetrics.audio import read_clip
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.holder import Holder
-from earmetrics.tokenizers.images import spectrogram_images
+from earmetrics.tokenizers.images import image_format, spectrogram_images
+from earmetrics.tokenizers.kmeans import patches, quantise
 from earmetrics.tokenizers.registry import tokenizer_recipe
 from earmetrics.tokenizers.titok_decoder import TiTokDecoder
 
@@ -82,7 +85,7 @@ def test_the_audio_pipeline_keeps_the_first_64_of_each_half(one_d_piece):
     metric = TokenConcentration(tokenizer="one-d-piece-s", sample_rate=8000, weights=one_d_piece)
     metric.update(clips, [0, 1])
     summary = metric.summary()
-    ids = tokenizer.encode(spectrogram_images(clips[:1], 8000)[0, :, None].expand(-1, 3, -1, -1))
+    ids = tokenizer.encode(spectrogram_images(clips[0], 8000)[:, None].expand(-1, 3, -1, -1))
     assert summary.tokens[0].tolist() == ids[0, :64].tolist() + ids[1, :64].tolist()
     assert summary.positions[63:65] == ("L_64", "H_1")
     result = reconstruct(clips[0], tokenizer="one-d-piece-s", sample_rate=8000, weights=one_d_piece)
@@ -92,19 +95,37 @@ def test_the_audio_pipeline_keeps_the_first_64_of_each_half(one_d_piece):
         TokenConcentration(tokenizer="titok-b64", sample_rate=8000, weights=one_d_piece).update(clips, [0, 1])
 
 
-def test_images_match_torchs_stft_and_ignore_gain():
+@pytest.mark.parametrize("form", [torch.as_tensor, np.asarray])
+def test_images_match_torchs_stft_and_ignore_gain(form):
     clip = noise(256 * 64) + tone(700, 256 * 64)
     padded = torch.nn.functional.pad(clip, (512 - 32, 512))
     power = torch.stft(padded, 1024, 64, 256, torch.hann_window(256), center=False, return_complex=True).abs() ** 2
     expected = (10 * (power[:512, :256] / power[:512, :256].max()).log10() / 80 + 1).clamp(min=0)
-    for images in spectrogram_images([clip, clip * 1e-4], 8000):
+    for gain in (1, 1e-4):
+        images = torch.as_tensor(spectrogram_images(form(gain * clip), 8000).tolist())
         torch.testing.assert_close(images.flip(1).flatten(0, 1), expected, atol=1e-3, rtol=0)
 
 
-def test_a_long_clip_loses_no_click_and_silence_is_black():
+@pytest.mark.parametrize("form", [torch.as_tensor, np.asarray])
+def test_a_long_clip_loses_no_click_and_silence_is_black(form):
     for at in range(400_000, 403_000, 500):
-        assert spectrogram_images([torch.zeros(800_000).index_fill(0, torch.tensor(at), 1)], 8000).max() == 1
-    assert spectrogram_images([torch.zeros(300)], 8000).max() == pytest.approx(0, abs=1e-6)
+        assert spectrogram_images(form(torch.zeros(800_000).index_fill(0, torch.tensor(at), 1)), 8000).max() == 1
+    assert spectrogram_images(form(torch.zeros(300)), 8000).max() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("form", [torch.as_tensor, np.asarray])
+def test_patches_are_the_images_averaged_down(form):
+    clips = [noise(3000).cumsum(0), tone(700, 90_000) + noise(90_000)]
+    small = torch.nn.functional.avg_pool2d(torch.stack([spectrogram_images(clip, 8000) for clip in clips]), (4, 8))
+    expected = 255 * small.unfold(2, 8, 8).unfold(3, 4, 4).reshape(2, 128, 32)
+    np.testing.assert_allclose(patches(list(map(form, clips)), 8000), expected, atol=0.55, rtol=0)
+
+
+def test_kmeans_recovers_planted_codes():
+    generator = np.random.default_rng(0)
+    codes, planted = generator.integers(256, size=(200, 32), dtype=np.uint8), generator.integers(200, size=(30, 128))
+    ids = quantise(codes[planted])
+    assert len(set(zip(planted.flat, ids.flat, strict=True))) == len(np.unique(ids)) == 200
 
 
 def test_kmeans_tokens_do_not_depend_on_batches_or_order():
@@ -116,10 +137,18 @@ def test_kmeans_tokens_do_not_depend_on_batches_or_order():
     for k in reversed(range(20)):
         pieces.update(clips[k], labels[k])
     summary = whole.summary()
-    assert torch.equal(summary.tokens, pieces.summary().tokens)
+    assert np.array_equal(summary.tokens, pieces.summary().tokens)
     assert (summary.tokens.shape, summary.accuracy) == ((20, 128), 1)
     with pytest.raises(ValueError, match=r"waveforms\[0\] is too short: 100"):
         whole.update(torch.zeros(100), [0])
+
+
+def test_a_file_is_resampled_without_aliasing(tmp_path):
+    time = np.arange(22050) / 44100
+    soundfile.write(tmp_path / "a.wav", sum(np.sin(2 * np.pi * f * time) for f in (500, 7000)) / 2, 44100, "FLOAT")
+    np.testing.assert_allclose(
+        read_clip(tmp_path / "a.wav", image_format(8000))[50:-50], tone(500)[50:-50] / 2, atol=2e-3
+    )
 
 
 def test_a_users_tokenizer():

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from earmetrics.audio import Audio, device_of
+from earmetrics.batches import Audio, device_of
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.extractors.base import Layer
 from earmetrics.extractors.cache import fingerprints
 from earmetrics.extractors.registry import Source
 from earmetrics.functional.bert_score import Arithmetic, check_scoring, score_terms, unit_length
 from earmetrics.functional.selection import Objective, Setting, Sweep, agreement
-from earmetrics.functional.statistics import pearson, spearman
 from earmetrics.runtime import as_tensor, evaluating
 from earmetrics.scorer import Named, Scorer, overflow_error, pair_up
+from earmetrics.statistics import pearson, spearman
 from earmetrics.summaries.calibration import Calibration
 
 POWERS = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 75.0, 106.0, 150.0, 300.0)

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from earmetrics.heap import keep_heap
+
 _SHORTEST_ONEDNN_ATTENTION = 320
 _SCORES_AT_ONCE = 2**20
 
@@ -23,15 +25,6 @@ def _onednn_has(dtype: torch.dtype) -> bool:
 
 def _suits_onednn(tensor: Tensor) -> bool:
     return tensor.is_cpu and _onednn_has(tensor.dtype)
-
-
-@cache
-def _keep_heap() -> None:
-    """glibc hands freed blocks back to the system, and faults them in again, until it has seen a larger one freed.
-
-    Without this block, which is never touched, that costs attention up to a fifth of its time.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def pack_weight(weight: Tensor) -> Tensor:
@@ -55,7 +48,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if not _suits_onednn(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2)
-    _keep_heap()
+    keep_heap()
     # A slice of one head's scores fits the cache, so three fast kernels beat the fused one.
     result, slices = query.new_empty(query.shape), -(-query.shape[1] * key.shape[1] // _SCORES_AT_ONCE)
     for item, head in product(range(query.shape[0]), range(query.shape[2])):

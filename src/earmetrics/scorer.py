@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from earmetrics.audio import Audio, Lengths, check_sample_rate, load_clips, split_batch
+from earmetrics.audio import check_sample_rate
+from earmetrics.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics.checks import check_integer, check_number
 from earmetrics.extractors.base import Extractor, Layer, check_layer
 from earmetrics.extractors.cache import EmbeddingCache, fingerprints

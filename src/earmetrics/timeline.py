@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics.audio import Clip, device_of
+from earmetrics.batches import Clip, device_of
 from earmetrics.extractors.registry import Source
 from earmetrics.functional.bert_score import match_tokens
 from earmetrics.runtime import evaluating

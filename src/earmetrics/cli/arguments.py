@@ -94,7 +94,7 @@ def _helicality(parser: ArgumentParser) -> None:
 def _concentration(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="audio files, in one sub-folder for each label")
     parser.add_argument("--pattern", help="a regular expression whose group is the label in a file's name")
-    parser.add_argument("--tokenizer", default="kmeans", help="kmeans, titok-b64, one-d-piece-b, ...")
+    parser.add_argument("--tokenizer", default="kmeans", help="kmeans (on the CPU), titok-b64, one-d-piece-b, ...")
     parser.add_argument("--encoding", choices=("onehot", "ordinal"), default="onehot")
     parser.add_argument("--top-k", type=int, default=40)
     parser.add_argument("--sample-rate", type=int, help="the rate to analyse at (default: the files' lowest)")

@@ -4,45 +4,51 @@ import re
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import soundfile
-import torch
 from tqdm import tqdm
 
-from earmetrics.audio import AUDIO_SUFFIXES, load_clips
+from earmetrics.attribution.study import Study, concentration_options
+from earmetrics.audio import AUDIO_SUFFIXES, check_sample_rate, read_clip
 from earmetrics.checks import check_integer
 from earmetrics.cli.common import Report, choose_device, network_options, note_ignored, print_table, warn
-from earmetrics.extractors.checkpoints import provenance
-from earmetrics.extractors.holder import Holder
 from earmetrics.files import comparable, find_files
-from earmetrics.functional.token_concentration import Study, concentration_options
 from earmetrics.summaries.token_concentration import TokenConcentrationSummary
-from earmetrics.tokenizers.reconstruction import round_trip
-from earmetrics.tokenizers.registry import tokenizer_recipe
-from earmetrics.tokenizers.titok import TiTok
+from earmetrics.tokenizers.images import image_format
+from earmetrics.tokenizers.kmeans import patches, quantise
+from earmetrics.tokenizers.names import check_tokenizer, position_names
 
 _BATCH = 16
 
 
+class _Tokenizer(NamedTuple):
+    """A built-in tokenizer on arrays. As in `TokenizerRecipe`, clips become rows, and all the rows become ids."""
+
+    rows: Callable[[list[np.ndarray]], np.ndarray]
+    tokens: Callable[[np.ndarray], np.ndarray]
+    provenance: dict[str, Any]
+    plot_reconstruction: Callable[[np.ndarray], Any] | None = None
+
+
 def run(arguments: Namespace) -> int:
-    report, device = Report(arguments), choose_device(arguments.device)
-    options = concentration_options(arguments.top_k, arguments.encoding)
+    report, options = Report(arguments), concentration_options(arguments.top_k, arguments.encoding)
+    check_tokenizer(arguments.tokenizer, options.top_k, arguments.weights is not None or arguments.dtype != "float32")
     check_integer("permutations", arguments.permutations, 0)
     files, ignored = find_files(arguments.folder, AUDIO_SUFFIXES)
     note_ignored(ignored)
     labels = _labels(files, arguments.folder, arguments.pattern)
-    rate = arguments.sample_rate or _lowest_rate(files)
-    recipe = tokenizer_recipe(arguments.tokenizer, rate, top_k=options.top_k, **network_options(arguments))
-    tokenizer = Holder(recipe).get(device)
-
-    def load(file: Path) -> torch.Tensor:
-        return load_clips([(str(file), file)], rate, tokenizer.audio_format, device)[0]
+    rate = _lowest_rate(files) if arguments.sample_rate is None else arguments.sample_rate
+    check_sample_rate(rate)
+    tokenizer = _kmeans(rate) if arguments.tokenizer == "kmeans" else _network(arguments, rate)
 
     used, rows, clips = [], [], []
     for file in tqdm(files, unit="file"):
         try:
-            clips.append(load(file))
+            clips.append(read_clip(file, image_format(rate)))
             used.append(file)
         except (ValueError, OSError) as error:
             warn(error)
@@ -51,23 +57,49 @@ def run(arguments: Namespace) -> int:
             clips = []
     if not used:
         raise ValueError("No file could be read.")
-    names = {name: k for k, name in enumerate(sorted({labels[file] for file in used}))}
-    study = Study(recipe.tokens(torch.cat(rows)), torch.tensor([names[labels[file]] for file in used]), options)
-    summary = TokenConcentrationSummary.of(study, recipe.positions, arguments.permutations, list(names))
+    names, numbered = np.unique([labels[file] for file in used], return_inverse=True)
+    study = Study(tokenizer.tokens(np.concatenate(rows)), numbered, options)
+    positions = position_names(arguments.tokenizer)
+    summary = TokenConcentrationSummary.of(study, positions, arguments.permutations, names.tolist())
 
     _print(summary)
     plots: dict[str, Callable] = {"curve": summary.plot, "classes": summary.plot_classes}
-    if isinstance(tokenizer, TiTok):
-        plots["reconstruction"] = lambda: round_trip(tokenizer, load(used[0])).plot()
+    if tokenizer.plot_reconstruction:
+        plots["reconstruction"] = partial(tokenizer.plot_reconstruction, read_clip(used[0], image_format(rate)))
     saved = ("concentration", "area", "accuracy", "majority_accuracy", "baseline", "p_value", "classes", "positions")
     result = {name: getattr(summary, name) for name in (*saved, "top_positions", "curve", "per_class")}
     left_out = sorted(set(files) - set(used))
     report.save(
-        {"sample_rate": rate, **provenance(tokenizer.files, recipe.dtype)},
-        {"clips": len(used), "left_out": left_out, **result},
-        plots,
+        {"sample_rate": rate, **tokenizer.provenance}, {"clips": len(used), "left_out": left_out, **result}, plots
     )
     return 1 if left_out else 0
+
+
+def _kmeans(rate: int) -> _Tokenizer:
+    """It runs without torch, whose import would take longer than a thousand short files."""
+    return _Tokenizer(partial(patches, sample_rate=rate), quantise, {"weights_sha256": None})
+
+
+def _network(arguments: Namespace, rate: int) -> _Tokenizer:
+    import torch
+
+    from earmetrics.extractors.checkpoints import provenance
+    from earmetrics.extractors.holder import Holder
+    from earmetrics.tokenizers.reconstruction import round_trip
+    from earmetrics.tokenizers.registry import tokenizer_recipe
+
+    device, recipe = (
+        choose_device(arguments.device),
+        tokenizer_recipe(arguments.tokenizer, rate, **network_options(arguments)),
+    )
+    network: Any = Holder(recipe).get(device)
+    place = partial(torch.as_tensor, device=device)
+    return _Tokenizer(
+        lambda clips: network.rows(list(map(place, clips))).numpy(force=True),
+        recipe.tokens,
+        provenance(network.files, recipe.dtype),
+        lambda clip: round_trip(network, place(clip)).plot(),
+    )
 
 
 def _labels(files: Sequence[Path], folder: Path, pattern: str | None) -> dict[Path, str]:
@@ -109,7 +141,7 @@ def _print(summary: TokenConcentrationSummary) -> None:
     ]
     print_table(rows)
     print()
-    counts = summary.labels.bincount().tolist()
+    counts = np.bincount(summary.labels).tolist()
     print_table(
         zip(summary.classes, counts, summary.top_positions.values(), strict=True), ["class", "clips", "top position"]
     )

@@ -27,8 +27,8 @@ from earmetrics.cli.pairing import Group, pair_files
 from earmetrics.cli.score_file import FORMATS, Row
 from earmetrics.extractors.base import check_layer
 from earmetrics.functional.bert_score import Scores
-from earmetrics.functional.statistics import mean_estimates
 from earmetrics.scorer import Scorer, overflow_error, pairs_at_once
+from earmetrics.statistics import mean_estimates
 from earmetrics.summaries.plotting import literal
 from earmetrics.timeline import timeline
 

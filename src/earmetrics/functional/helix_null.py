@@ -17,8 +17,8 @@ from earmetrics.functional.helicality import (
 )
 from earmetrics.functional.helix import Bounds, HelixBounds, resolve_bounds
 from earmetrics.functional.helix_search import Scan
-from earmetrics.functional.statistics import tail_probability
 from earmetrics.runtime import as_tensor, evaluating
+from earmetrics.statistics import tail_probability
 
 _LENGTH_SCALES = np.geomspace(0.1, 1e4, 24)  # In semitones: from white noise to a random walk.
 

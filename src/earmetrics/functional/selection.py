@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from earmetrics.functional.bert_score import Arithmetic, Scores, mix_terms
-from earmetrics.functional.statistics import (
+from earmetrics.functional.tuning import minimise
+from earmetrics.statistics import (
     RESAMPLES,
     Estimate,
     estimate,
@@ -17,7 +18,6 @@ from earmetrics.functional.statistics import (
     spearman,
     within_groups,
 )
-from earmetrics.functional.tuning import minimise
 
 Objective = Literal["pearson", "spearman", "within-reference"]
 

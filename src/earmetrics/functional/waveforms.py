@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from earmetrics.audio import Audio, Lengths, device_of
+from earmetrics.batches import Audio, Lengths, device_of
 from earmetrics.functional.bert_score import Scores
 
 if TYPE_CHECKING:

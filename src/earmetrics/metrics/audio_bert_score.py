@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from earmetrics.audio import Audio, Lengths
+from earmetrics.batches import Audio, Lengths
 from earmetrics.checks import check_choice
 from earmetrics.extractors.base import Layer
 from earmetrics.extractors.registry import Source

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics.audio import Audio, Lengths, check_sample_rate, load_clips, split_batch
+from earmetrics.audio import check_sample_rate
+from earmetrics.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics.extractors.base import Layer
 from earmetrics.extractors.holder import Holder
 from earmetrics.extractors.registry import Source, extractor_recipe

@@ -7,15 +7,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from earmetrics.audio import Audio, Lengths, load_clips, split_batch
+from earmetrics.attribution.study import Encoding, Study, concentration_options
+from earmetrics.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics.extractors.holder import Holder
-from earmetrics.functional.token_concentration import (
-    Encoding,
-    Study,
-    checked_labels,
-    checked_tokens,
-    concentration_options,
-)
+from earmetrics.functional.token_concentration import checked_labels, checked_tokens
 from earmetrics.metrics.base import EarMetric, State
 from earmetrics.summaries.token_concentration import TokenConcentrationSummary
 from earmetrics.tokenizers.registry import TokenizerRecipe, tokenizer_recipe
@@ -105,8 +100,8 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             self._accumulate(tokens=rows.clone(), labels=labels.clone())
 
     def _study(self) -> Study:
-        rows = self._total("tokens")
-        return Study(self.recipe.tokens(rows) if self.recipe else rows, self._total("labels"), self.options)
+        rows, labels = (self._total(name).numpy(force=True) for name in ("tokens", "labels"))
+        return Study(self.recipe.tokens(rows) if self.recipe else rows, labels, self.options)
 
     def _value(self) -> Tensor:
         return torch.tensor(self._study().concentration(), dtype=torch.float64)

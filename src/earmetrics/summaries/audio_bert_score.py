@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from earmetrics.functional.bert_score import Scores
-from earmetrics.functional.statistics import Estimate, mean_estimates
+from earmetrics.statistics import Estimate, mean_estimates
 from earmetrics.summaries.plotting import axes
 
 

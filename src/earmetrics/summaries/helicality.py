@@ -12,7 +12,7 @@ from earmetrics.checks import NotEnoughDataError
 from earmetrics.functional.helicality import FitOptions, fit_layers
 from earmetrics.functional.helix import HelixFit
 from earmetrics.functional.helix_null import p_values
-from earmetrics.functional.statistics import pearson
+from earmetrics.statistics import pearson
 from earmetrics.summaries.plotting import axes, literal
 
 _PITCH_CLASSES = ("C", "C♯", "D", "D♯", "E", "F", "F♯", "G", "G♯", "A", "A♯", "B")

@@ -5,19 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from earmetrics.attribution.classifier import Attribution
+from earmetrics.attribution.study import Study, cumulative_share
 from earmetrics.checks import check_integer
-from earmetrics.functional.attribution import Attribution
-from earmetrics.functional.statistics import tail_probability
-from earmetrics.functional.token_concentration import Study, cumulative_share
+from earmetrics.statistics import tail_probability
 from earmetrics.summaries.plotting import axes, literal
 
 
 @dataclass(frozen=True)
 class TokenConcentrationSummary:
-    """Where a classifier's evidence lies. Tensors are on the CPU.
+    """Where a classifier's evidence lies. Like shap's, the arrays are NumPy's.
 
     Attributes:
         concentration: The share held by the `top_k` positions.
@@ -47,11 +45,11 @@ class TokenConcentrationSummary:
     classes: tuple[int | str, ...]
     top_positions: dict[int | str, str]
     positions: tuple[str, ...] = field(repr=False)
-    curve: Tensor = field(repr=False)
-    per_class: Tensor = field(repr=False)
-    baseline_curves: Tensor | None = field(repr=False)
-    tokens: Tensor = field(repr=False)
-    labels: Tensor = field(repr=False)
+    curve: np.ndarray = field(repr=False)
+    per_class: np.ndarray = field(repr=False)
+    baseline_curves: np.ndarray | None = field(repr=False)
+    tokens: np.ndarray = field(repr=False)
+    labels: np.ndarray = field(repr=False)
     _attribution: Attribution = field(repr=False)
 
     @classmethod
@@ -76,11 +74,11 @@ class TokenConcentrationSummary:
             classes=classes,
             top_positions={label: names[k] for label, k in zip(classes, attribution.importance.argmax(0), strict=True)},
             positions=names,
-            curve=torch.from_numpy(curve),
-            per_class=torch.from_numpy(attribution.importance),
-            baseline_curves=None if null is None else torch.from_numpy(null),
-            tokens=torch.from_numpy(study.tokens),
-            labels=torch.from_numpy(study.labels),
+            curve=curve,
+            per_class=attribution.importance,
+            baseline_curves=null,
+            tokens=study.tokens,
+            labels=study.labels,
             _attribution=attribution,
         )
 
@@ -91,7 +89,7 @@ class TokenConcentrationSummary:
         return shap.Explanation(
             self._attribution.values(),
             np.tile(self._attribution.base_values, (len(self.tokens), 1)),
-            self.tokens.numpy(),
+            self.tokens,
             feature_names=list(self.positions),
             output_names=list(map(str, self.classes)),
         )
@@ -100,9 +98,9 @@ class TokenConcentrationSummary:
         """Draw the cumulative curve, the line of equal shares, and the band that 95% of shuffles lie in."""
         figure, ax = axes(ax)
         counts = np.arange(len(self.curve) + 1)
-        ax.plot(counts, [0, *self.curve.tolist()], label="observed")
+        ax.plot(counts, [0, *self.curve], label="observed")
         if self.baseline_curves is not None:
-            band = np.quantile(np.pad(self.baseline_curves.numpy(), ((0, 0), (1, 0))), [0.025, 0.975], axis=0)
+            band = np.quantile(np.pad(self.baseline_curves, ((0, 0), (1, 0))), [0.025, 0.975], axis=0)
             ax.fill_between(counts, *band, color="C1", alpha=0.4, label="shuffled labels, 95%")
         ax.plot(counts, counts / counts[-1], "--", color="0.5", label="uniform")
         ax.plot(self.top_k, self.concentration, "o", color="C0", label=f"top {self.top_k}: {self.concentration:.3f}")
@@ -114,7 +112,7 @@ class TokenConcentrationSummary:
         """Draw the top positions' mean |SHAP| as bars stacked by class."""
         figure, ax = axes(ax, size=(6.4, 5.4))
         shown = self.per_class.sum(1).argsort()[-count:]
-        widths, rows = self.per_class[shown].numpy(), range(len(shown))
+        widths, rows = self.per_class[shown], range(len(shown))
         for k, label in enumerate(self.classes):
             ax.barh(rows, widths[:, k], left=widths[:, :k].sum(1), label=literal(label))
         ax.set_yticks(rows, [self.positions[k] for k in shown])

@@ -1,43 +1,56 @@
-"""A clip as two square spectrogram images. The paper gives no settings, so these are ours."""
+"""A clip as two square spectrogram images. The paper gives no settings, so these are ours.
+
+A clip may be a NumPy array, or a tensor, which stays on its device.
+"""
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
+from array_api_compat import array_namespace, device
 
 from earmetrics.audio import AudioFormat
+from earmetrics.heap import keep_heap
 
 SIDE = 256
 _FFT, _WINDOW_SECONDS, _RANGE_DB = 4 * SIDE, 0.032, 80
 _FRAMES_AT_ONCE = 4096
+_TINY = float(np.finfo(np.float32).tiny)
 
 
 def image_format(sample_rate: int) -> AudioFormat:
     """A clip must fill one window."""
-    return AudioFormat(sample_rate, min(_FFT, round(_WINDOW_SECONDS * sample_rate)))
+    return AudioFormat(sample_rate, min(_FFT, round(_WINDOW_SECONDS * sample_rate)), files_as_arrays=True)
 
 
-def spectrogram_images(clips: Sequence[Tensor], sample_rate: int) -> Tensor:
-    """(clips, 2, 256, 256) in 0..1: the low and the high half of the spectrum, with frequency rising upwards."""
-    taper = torch.hann_window(image_format(sample_rate).min_samples, device=clips[0].device)
-    power = torch.stack([_power(clip, taper) for clip in clips])
-    power /= power.amax((1, 2), keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
-    levels = power.clamp_(min=10 ** (-_RANGE_DB / 10)).log_().mul_(10 / math.log(10) / _RANGE_DB).add_(1).clamp_(0, 1)
-    return levels.mT.unflatten(1, (2, SIDE)).flip(2)
+def spectrogram_images(clip: Any, sample_rate: int) -> Any:
+    """(2, 256, 256) in 0..1: the low and the high half of the spectrum, with frequency rising upwards."""
+    keep_heap()
+    xp = array_namespace(clip)
+    power = _power(xp, clip / abs(clip).max().clip(min=_TINY), image_format(sample_rate).min_samples)
+    power /= power.max().clip(min=_TINY)
+    levels = xp.log(power.clip(10 ** (-_RANGE_DB / 10), 1))
+    levels *= 10 / math.log(10) / _RANGE_DB
+    levels += 1
+    return xp.flip(levels.clip(0, 1).T.reshape(2, SIDE, SIDE), axis=1)
 
 
-def _power(clip: Tensor, taper: Tensor) -> Tensor:
+def _power(xp: Any, clip: Any, window: int) -> Any:
     """(256 columns, 512 bins) over the whole clip, whatever its length."""
-    clip = clip / clip.abs().max().clamp(min=torch.finfo(torch.float32).tiny)
+    here = {"dtype": xp.float32, "device": device(clip)}
+    padded = xp.concat([xp.zeros(window // 2, **here), clip, xp.zeros(window, **here)])
+    offsets, hann = xp.arange(window, device=device(clip)), xp.sin(xp.arange(window, **here) * (math.pi / window)) ** 2
     # Frames overlap by at least half, so a long clip averages several into each column and skips no sample.
-    frames = SIDE * math.ceil(2 * len(clip) / (SIDE * len(taper)))
-    starts = (2 * torch.arange(frames, device=clip.device) + 1) * len(clip) // (2 * frames)
-    sliding = F.pad(clip, (len(taper) // 2, len(taper))).unfold(0, len(taper), 1)
-    columns = []
-    for part in starts.view(SIDE, -1).split(max(1, _FRAMES_AT_ONCE * SIDE // frames)):
-        spectrum = torch.view_as_real(torch.fft.rfft(sliding[part] * taper, _FFT)).square_()
-        power = spectrum[..., :-1, 0] + spectrum[..., :-1, 1]
-        columns.append(power.sum(1) if frames > SIDE else power[:, 0])
-    return torch.cat(columns)
+    in_a_column = math.ceil(2 * len(clip) / (SIDE * window))
+    count = SIDE * in_a_column
+    starts = ((2 * xp.arange(count, device=device(clip)) + 1) * len(clip) // (2 * count)).reshape(SIDE, -1, 1)
+    columns, step = [], max(1, _FRAMES_AT_ONCE // in_a_column)
+    for first in range(0, SIDE, step):
+        part = starts[first : first + step]
+        # NumPy's transform is twice as fast if it pads nothing itself, and stays in float32 only with a norm.
+        frames = xp.zeros((len(part), in_a_column, _FFT), **here)
+        frames[..., :window] = padded[part + offsets] * hann
+        power = abs(xp.fft.rfft(frames, norm="ortho")[..., :-1])
+        power *= power
+        columns.append(power.sum(1) if in_a_column > 1 else power[:, 0])
+    return xp.concat(columns) if len(columns) > 1 else columns[0]

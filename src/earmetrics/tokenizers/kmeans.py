@@ -5,67 +5,63 @@ every rank. Patches and centres are whole numbers, which makes every distance ex
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+from array_api_compat import array_namespace
 
-from earmetrics.functional.token_concentration import row_hashes
-from earmetrics.kernels import linear
-from earmetrics.runtime import evaluating
-from earmetrics.tokenizers.images import SIDE, image_format, spectrogram_images
+from earmetrics.attribution.study import row_hashes
+from earmetrics.tokenizers.images import SIDE, spectrogram_images
 
-CODES, _GRID = 256, 8
+_CODES, _GRID = 256, 8
+PATCHES_IN_A_HALF = _GRID**2
 _PATCH_ROWS, _PATCH_COLUMNS = 8, 4
 _SAMPLE, _ROUNDS = 32768, 15
-_CLIPS_AT_ONCE, _PATCHES_AT_ONCE = 8, 4096
+_PATCHES_AT_ONCE = 1024
 
 
-class PatchTokenizer:
-    files = ()
+def patches(clips: Sequence[Any], sample_rate: int) -> Any:
+    """(clips, 128, 32) uint8 for arrays or tensors: each half's 8 x 8 patches in reading order, as 8 x 4 means."""
+    xp = array_namespace(clips[0])
+    height, width = SIDE // _GRID // _PATCH_ROWS, SIDE // _GRID // _PATCH_COLUMNS
 
-    def __init__(self, sample_rate: int, device: torch.device) -> None:
-        self.sample_rate, self.device, self.audio_format = sample_rate, device, image_format(sample_rate)
+    def of_one(clip: Any) -> Any:
+        narrow = spectrogram_images(clip, sample_rate).reshape(2, SIDE, -1, width).sum(3)
+        means: Any = sum(narrow[:, row::height] for row in range(height)) / (height * width)
+        grid = means.reshape(2 * _GRID, _PATCH_ROWS, _GRID, _PATCH_COLUMNS).swapaxes(1, 2)
+        return xp.astype((255 * grid).round(), xp.uint8).reshape(2 * PATCHES_IN_A_HALF, -1)
 
-    def rows(self, clips: Sequence[Tensor]) -> Tensor:
-        """(clips, 128, 32) uint8: each half's 8 x 8 patches in reading order, averaged down to 8 x 4 values."""
-        kernel = SIDE // _GRID // _PATCH_ROWS, SIDE // _GRID // _PATCH_COLUMNS
-        with evaluating(self.device):
-            # Filled in place: small results kept between large temporaries would fragment the heap.
-            shape = len(clips), 2 * _GRID**2, _PATCH_ROWS * _PATCH_COLUMNS
-            rows = torch.empty(shape, dtype=torch.uint8, device=self.device)
-            for start in range(0, len(clips), _CLIPS_AT_ONCE):
-                batch = slice(start, start + _CLIPS_AT_ONCE)
-                small = F.avg_pool2d(spectrogram_images(clips[batch], self.sample_rate), kernel)
-                patches = small.unfold(2, _PATCH_ROWS, _PATCH_ROWS).unfold(3, _PATCH_COLUMNS, _PATCH_COLUMNS)
-                rows[batch] = (patches.flatten(4).flatten(1, 3) * 255).round()
-        return rows
+    # Tensors stay on this thread, which holds torch's settings. More than two threads contend for the interpreter.
+    with ThreadPoolExecutor(2) as pool:
+        return xp.stack(list((pool.map if isinstance(clips[0], np.ndarray) else map)(of_one, clips)))
 
 
-def quantise(patches: Tensor) -> Tensor:
-    """Fit a codebook to the rows of `PatchTokenizer`, in any order, and return their (clips, positions) ids."""
-    with evaluating(patches.device):
-        generator = np.random.default_rng(0)
-        flat = patches.flatten(0, 1)
-        order = np.argsort(row_hashes(patches.flatten(1).cpu().numpy()))
-        drawn = generator.choice(len(flat), min(len(flat), _SAMPLE), replace=False)
-        clips, positions = np.divmod(drawn, patches.shape[1])
-        sample = patches[order[clips], positions].long()
-        distinct = np.sort(np.unique(row_hashes(sample.cpu().numpy()), return_index=True)[1])
-        centres = sample[distinct[:CODES]]
-        for _ in range(_ROUNDS):
-            ids = _nearest(sample, centres)
-            sizes = ids.bincount(minlength=len(centres))[:, None]
-            sums = torch.zeros_like(centres).index_add_(0, ids, sample)
-            centres = torch.where(sizes > 0, (sums + sizes // 2) // sizes.clamp(min=1), centres)
-        return _nearest(flat, centres).view(patches.shape[:2])
+def quantise(rows: np.ndarray) -> np.ndarray:
+    """Fit a codebook to the result of `patches`, in any order, and return its (clips, positions) ids."""
+    from scipy.sparse import csc_matrix
+
+    flat = rows.reshape(-1, rows.shape[2])
+    order = np.argsort(row_hashes(rows.reshape(len(rows), -1)))
+    drawn = np.random.default_rng(0).choice(len(flat), min(len(flat), _SAMPLE), replace=False)
+    clips, positions = np.divmod(drawn, rows.shape[1])
+    sample = rows[order[clips], positions].astype(np.int32)
+    distinct = np.sort(np.unique(row_hashes(sample), return_index=True)[1])
+    centres, ones, starts = sample[distinct[:_CODES]], np.ones(len(sample), np.int32), np.arange(len(sample) + 1)
+    for _ in range(_ROUNDS):
+        ids = _nearest(sample, centres)
+        sizes = np.bincount(ids, minlength=len(centres))[:, None]
+        sums = csc_matrix((ones, ids, starts), (len(centres), len(sample))) @ sample
+        centres = np.where(sizes > 0, (sums + sizes // 2) // sizes.clip(1), centres)
+    return _nearest(flat, centres).reshape(rows.shape[:2])
 
 
-def _nearest(patches: Tensor, centres: Tensor) -> Tensor:
-    centres = centres.float()
-    weight, bias = -2 * centres, centres.square().sum(1)
-    ids = patches.new_empty(len(patches), dtype=torch.int64)
-    for part, out in zip(patches.split(_PATCHES_AT_ONCE), ids.split(_PATCHES_AT_ONCE), strict=True):
-        out.copy_(linear(part.float(), weight, bias).min(1).indices)
+def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    # A last coordinate of 1 brings the centres' squared lengths into the one product.
+    weights = np.vstack([-2 * centres.T, (centres**2).sum(1)]).astype(np.float32)
+    extended, ids = np.ones((_PATCHES_AT_ONCE, len(weights)), np.float32), np.empty(len(points), np.int64)
+    for start in range(0, len(points), _PATCHES_AT_ONCE):
+        part = points[start : start + _PATCHES_AT_ONCE]
+        extended[: len(part), :-1] = part
+        (extended[: len(part)] @ weights).argmin(1, out=ids[start : start + len(part)])
     return ids

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics.audio import Clip, device_of, load_clips, split_batch
+from earmetrics.batches import Clip, device_of, load_clips, split_batch
 from earmetrics.checks import check_choice
 from earmetrics.extractors.holder import Holder
 from earmetrics.runtime import evaluating
 from earmetrics.summaries.plotting import axes
 from earmetrics.tokenizers.images import spectrogram_images
-from earmetrics.tokenizers.registry import IMAGE_MODELS, tokenizer_recipe
+from earmetrics.tokenizers.names import IMAGE_MODELS
+from earmetrics.tokenizers.registry import tokenizer_recipe
 from earmetrics.tokenizers.titok import TiTok
 from earmetrics.tokenizers.titok_decoder import TiTokDecoder
 
@@ -48,6 +49,6 @@ def reconstruct(
 
 def round_trip(encoder: TiTok, clip: Tensor) -> Reconstruction:
     with evaluating(clip.device):
-        original = spectrogram_images([clip], encoder.sample_rate)[0, :, None].expand(-1, 3, -1, -1)
+        original = spectrogram_images(clip, encoder.sample_rate)[:, None].expand(-1, 3, -1, -1)
         decoded = TiTokDecoder(encoder)(encoder.encode(original)[:, : encoder.kept]).clamp(0, 1)
     return Reconstruction(*(halves.flip(0).permute(0, 2, 3, 1).flatten(0, 1).cpu() for halves in (original, decoded)))

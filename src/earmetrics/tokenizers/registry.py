@@ -1,10 +1,11 @@
-"""The tokenizers by name, and the user's own."""
+"""Loads a tokenizer of tensors: a built-in one by its name, or the user's own."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,38 +14,15 @@ from earmetrics.checks import check_choice
 from earmetrics.extractors.checkpoints import from_hub, local_weights
 from earmetrics.extractors.custom import call_safely
 from earmetrics.extractors.registry import DTYPES
-from earmetrics.runtime import as_integers
-from earmetrics.tokenizers.kmeans import PatchTokenizer, quantise
+from earmetrics.runtime import as_integers, evaluating
+from earmetrics.tokenizers.images import image_format
+from earmetrics.tokenizers.kmeans import patches, quantise
+from earmetrics.tokenizers.names import IMAGE_MODELS, check_tokenizer, position_names
 from earmetrics.tokenizers.titok import TiTok
-
-
-class ImageModel(NamedTuple):
-    hub_name: str
-    length: int
-    kept: int
-    revision: str | None = None
-
-
-def _titok(variant: str, length: int, revision: str | None = None) -> ImageModel:
-    return ImageModel(f"yucornetto/tokenizer_titok_{variant}_imagenet", length, length, revision)
-
-
-IMAGE_MODELS = {
-    "titok-l32": _titok("l32", 32, "1c9a2084c59112fd415b7ed97d4c200e864a95de"),
-    "titok-b64": _titok("b64", 64, "603747b9431d1d903ce6f1c55207f3c3bea4c785"),
-    "titok-s128": _titok("s128", 128),
-    "titok-bl64-vq8k": _titok("bl64_vq8k", 64),
-    "titok-bl128-vq8k": _titok("bl128_vq8k", 128),
-    "titok-sl256-vq8k": _titok("sl256_vq8k", 256),
-    # One-D-Piece is trained so that any prefix of its tokens describes the image.
-    **{f"one-d-piece-{s.lower()}": ImageModel(f"turing-motors/One-D-Piece-{s}-256", 256, 64) for s in "SBL"},
-}
 
 
 class CallableTokenizer:
     """Calls a function on one clip at a time, so that no clip can affect another."""
-
-    files = ()
 
     def __init__(self, function: Callable, device: torch.device) -> None:
         self.function, self.device = function, device
@@ -55,6 +33,17 @@ class CallableTokenizer:
         if len(counts := {len(row) for row in rows}) > 1:
             raise ValueError(f"The tokenizer must give every clip as many tokens, but gave {sorted(counts)}.")
         return torch.stack(rows).to(self.device)
+
+
+class PatchTokenizer:
+    def __init__(self, sample_rate: int, device: torch.device) -> None:
+        self.sample_rate, self.device, self.audio_format = sample_rate, device, image_format(sample_rate)
+
+    def rows(self, clips: Sequence[Tensor]) -> Tensor:
+        with evaluating(self.device):
+            # NumPy rounds differently from torch, and on the CPU the tokens should be the command's.
+            arrays = [clip.numpy(force=True) for clip in clips] if self.device.type == "cpu" else clips
+            return torch.as_tensor(patches(arrays, self.sample_rate))
 
 
 class TokenizerRecipe(NamedTuple):
@@ -74,12 +63,9 @@ class TokenizerRecipe(NamedTuple):
 
     @property
     def positions(self) -> list[str]:
-        if not isinstance(self.source, str):
-            return []
-        count = IMAGE_MODELS[self.source].kept if self.source in IMAGE_MODELS else 64
-        return [f"{half}_{k + 1}" for half in "LH" for k in range(count)]
+        return position_names(self.source) if isinstance(self.source, str) else []
 
-    def tokens(self, rows: Tensor) -> Tensor:
+    def tokens(self, rows: np.ndarray) -> np.ndarray:
         return quantise(rows) if self.source == "kmeans" else rows
 
     def load(self, device: torch.device) -> CallableTokenizer | PatchTokenizer | TiTok:
@@ -103,13 +89,7 @@ def tokenizer_recipe(
     """Check a tokenizer's options without loading anything."""
     check_choice("dtype", dtype, DTYPES)
     check_sample_rate(sample_rate)
-    if not callable(source):
-        check_choice("tokenizer", source, ("kmeans", *IMAGE_MODELS))
-        if sample_rate is None:
-            raise ValueError(f"`sample_rate` must be given, as {source} has no rate of its own.")
-    if (callable(source) or source == "kmeans") and (weights is not None or dtype != torch.float32):
-        raise ValueError("`weights` and `dtype` apply to TiTok and One-D-Piece only.")
-    recipe = TokenizerRecipe(source, sample_rate and int(sample_rate), local_weights(weights), dtype)
-    if 0 < len(recipe.positions) < top_k:
-        raise ValueError(f"`top_k` is {top_k}, but {source} has only {len(recipe.positions)} positions.")
-    return recipe
+    check_tokenizer(source, top_k, weights is not None or dtype != torch.float32)
+    if isinstance(source, str) and sample_rate is None:
+        raise ValueError(f"`sample_rate` must be given, as {source} has no rate of its own.")
+    return TokenizerRecipe(source, sample_rate and int(sample_rate), local_weights(weights), dtype)

@@ -86,6 +86,6 @@ class TiTok:
         rows = []
         with evaluating(self.device):
             for start in range(0, len(clips), 48):
-                grey = spectrogram_images(clips[start : start + 48], self.sample_rate).flatten(0, 1)
+                grey = torch.cat([spectrogram_images(clip, self.sample_rate) for clip in clips[start : start + 48]])
                 rows.append(self.encode(grey[:, None].expand(-1, 3, -1, -1))[:, : self.kept].reshape(-1, 2 * self.kept))
         return torch.cat(rows)

@@ -3,14 +3,13 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from earmetrics.functional.logistic import OneVsRest
-from earmetrics.runtime import own_randomness
+from earmetrics.attribution.logistic import OneVsRest
 
 _DENSE_CELLS = 2**24
 _BACKGROUND = 50
@@ -91,7 +90,7 @@ class Classifier:
         # Many of users' classifiers take no sparse input.
         self.dense = template is not None and len(labels) * design.width <= _DENSE_CELLS
         self.model: Any = OneVsRest() if template is None else _seeded_copy(template, seed)
-        with own_randomness(torch.device("cpu")):
+        with nullcontext() if template is None else _own_randomness():
             self.model.fit(self._features(design.cells[rows]), labels[rows])
 
     def _features(self, cells: np.ndarray, dense: bool = False) -> Any:
@@ -113,7 +112,7 @@ class Classifier:
         import shap
 
         is_trees = shap.TreeExplainer.supports_model_with_masker(self.model, None)
-        with own_randomness(torch.device("cpu")), warnings.catch_warnings():
+        with _own_randomness(), warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             every, base = self._explain_trees() if is_trees else self._explain_by_permutation()
         every = self._per_class(every)
@@ -142,6 +141,15 @@ class Classifier:
         explainer = shap.PermutationExplainer(lambda rows: output(self._features(rows)), background, seed=self.seed)
         explanation = explainer(cells, max_evals=2 * (2 * cells.shape[1] + 1), silent=True)
         return np.atleast_3d(explanation.values), explanation.base_values[0]
+
+
+def _own_randomness() -> AbstractContextManager:
+    """A user's classifier may draw from torch's generator too."""
+    import torch
+
+    from earmetrics.runtime import own_randomness
+
+    return own_randomness(torch.device("cpu"))
 
 
 def _seeded_copy(template: Any, seed: int) -> Any:
