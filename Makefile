@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs speed test-oldest
+.PHONY: demo test lint docs speed test-oldest test-installed
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -24,6 +24,9 @@ speed: .venv/installed
 test-oldest: .venv/installed
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/oldest -r tests/oldest.txt
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/python -m pytest $(ARGS)
+
+test-installed: .venv/installed
+	$(BIN)/python -m pytest -m installed $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

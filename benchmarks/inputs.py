@@ -27,12 +27,15 @@ def audio_pairs(folder, pairs, seconds=10, rate=16000, channels=1, per_reference
             soundfile.write(folder / side / f"{k:03}.wav", clip, rate)
 
 
-def labelled_audio(folder, clips):
+def labelled_audio(folder, clips, seconds=(0.3, 0.6), rates=(8000,), channels=1):
+    """Six classes that differ in how smooth they are. Rounds of six clips take the rates in turn."""
     generator = np.random.default_rng(clips)
     for k in range(clips):
         (folder / str(k % 6)).mkdir(exist_ok=True)
-        clip = sound(generator, generator.uniform(0.3, 0.6), 8000)[:, 0]
-        soundfile.write(folder / f"{k % 6}/{k}.wav", np.convolve(clip, np.ones(1 + k % 6) / 6, "same"), 8000)
+        rate = rates[k // 6 % len(rates)]
+        clip = sound(generator, generator.uniform(*seconds), rate, channels)
+        smooth = np.apply_along_axis(np.convolve, 0, clip, np.ones(1 + k % 6) / 6, "same")
+        soundfile.write(folder / f"{k % 6}/{k}.wav", smooth, rate)
 
 
 def pitch_features(folder, layers, dim):

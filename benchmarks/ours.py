@@ -64,9 +64,9 @@ def concentration(folder, device, interface):
     return lambda: computed(earmetrics.TokenConcentration().to(device), *batch), 1
 
 
-def concentration_of_audio(folder, device, interface):
+def concentration_of_audio(folder, device, interface, rate):
     files = sorted(folder.glob("*/*.wav"))
-    metric = earmetrics.TokenConcentration(tokenizer="kmeans", sample_rate=8000).to(device)
+    metric = earmetrics.TokenConcentration(tokenizer="kmeans", sample_rate=rate).to(device)
     return lambda: computed(metric, files, [int(file.parent.name) for file in files]), 1
 
 

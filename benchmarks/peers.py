@@ -142,17 +142,18 @@ def concentration(folder, device):
     return lambda: sklearn_and_shap(tokens, labels), 1
 
 
-def concentration_of_audio(folder, device):
+def concentration_of_audio(folder, device, rate):
     import soundfile
-    from scipy.signal import stft
+    from scipy.signal import resample_poly, stft
     from sklearn.cluster import KMeans
 
     files = sorted(folder.glob("*/*.wav"))
 
     def patches(file):
-        clip = soundfile.read(file, dtype="float32")[0]
-        hop = len(clip) // 256
-        power = np.abs(stft(clip, nperseg=256, noverlap=256 - hop, nfft=1024)[2][:512, :256]) ** 2
+        channels, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
+        clip = resample_poly(channels.mean(1), rate, own_rate)
+        hop, window = len(clip) // 256, min(1024, round(0.032 * rate))
+        power = np.abs(stft(clip, nperseg=window, noverlap=window - hop, nfft=1024)[2][:512, :256]) ** 2
         image = np.clip(10 * np.log10(power / power.max() + 1e-12) / 80 + 1, 0, 1)
         return image.reshape(16, 8, 4, 8, 4, 8).mean((2, 5)).transpose(0, 2, 1, 3).reshape(128, 32)
 

@@ -109,17 +109,17 @@ def interfaces_of(bench, model, name):
 
     weights = bench.folder(inputs.ast_weights) if model == "ast" else None
     options = {"model": model, "layer": PRESETS[model].layer, "weights": weights}
-    for title, pairs, shape, interfaces in (
-        ("1 pair of 10 s", 1, {}, INTERFACES),
-        ("40 pairs of 10 s", 40, {}, INTERFACES),
-        ("4 pairs of 1 s", 4, {"seconds": 1}, ["class"]),
-        ("4 ragged pairs of 1 to 10 s", 4, {"seconds": (1, 10)}, ["class"]),
-        ("4 pairs of 5 s, 44.1 kHz stereo", 4, {"seconds": 5, "rate": 44100, "channels": 2}, ["class"]),
+    for title, pairs, shape in (
+        ("1 pair of 10 s", 1, {}),
+        ("40 pairs of 10 s", 40, {}),
+        ("4 pairs of 1 s", 4, {"seconds": 1}),
+        ("4 ragged pairs of 1 to 10 s", 4, {"seconds": (1, 10)}),
+        ("4 pairs of 5 s, 44.1 kHz stereo", 4, {"seconds": 5, "rate": 44100, "channels": 2}),
     ):
         folder = bench.folder(inputs.audio_pairs, pairs, **shape)
         command = ["score", folder / "generated", folder / "reference", "--device", bench.device]
         command += ["--weights", weights] if weights else ["--extractor", model]
-        bench.compare(f"{name}, {title}", "audio_bert_score", folder, interfaces, command, **options)
+        bench.compare(f"{name}, {title}", "audio_bert_score", folder, INTERFACES, command, **options)
 
 
 def ast(bench):
@@ -176,10 +176,14 @@ def concentration(bench):
     for clips in (300, 3000, 30000):
         folder = bench.folder(inputs.labelled_tokens, clips)
         bench.compare(f"{clips} clips x 128 tokens", "concentration", folder, INTERFACES[:2])
-    for clips in (60, 300, 3000):
-        folder = bench.folder(inputs.labelled_audio, clips)
-        command = "concentration", folder, "--device", bench.device, *bench.report_options()
-        bench.compare(f"{clips} audio files, k-means", "concentration_of_audio", folder, ["class", "command"], command)
+    for clips, form, shape in (
+        *((clips, "0.3 to 0.6 s", {"rates": [8000]}) for clips in (60, 3000, 30000)),
+        (60, "1 to 5 s, 44.1 kHz stereo", {"seconds": (1, 5), "rates": [44100], "channels": 2}),
+        (60, "1 s, 16 and 44.1 kHz", {"seconds": (1, 1), "rates": [16000, 44100]}),
+    ):
+        folder, title = bench.folder(inputs.labelled_audio, clips, **shape), f"k-means, {clips} files of {form}"
+        command = "concentration", folder, *bench.report_options()
+        bench.compare(title, "concentration_of_audio", folder, ["class", "command"], command, rate=min(shape["rates"]))
     weights = {"weights": bench.folder(inputs.titok_weights)}
     for clips in (1, 40):
         folder = bench.folder(inputs.labelled_audio, clips)
@@ -191,7 +195,7 @@ def encoding(bench):
     files = midi_files(bench.data) if bench.data else []
     if not files:
         bench.notes.append("Encoding was not run: it needs --data")
-    for part in filter(None, (files[::240], files)):
+    for part in filter(None, (files[::240], files, 10 * files)):
         folder = bench.folder(inputs.midi_links, part)
         bench.compare(
             f"{len(part)} MIDI files", "cp_word", folder, INTERFACES, ("encoding", folder, *bench.report_options())
