@@ -1,6 +1,7 @@
 import csv
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -202,6 +203,19 @@ def test_concentration_of_mixed_files_is_the_classes_and_needs_no_torch(write, t
     assert [Path(name).name for name in saved["left_out"]] == ["empty.wav", "nan.wav"]
     expected = TokenConcentration(tokenizer="kmeans", sample_rate=8000)(files, torch.arange(12) % 2)
     assert saved["concentration"] == pytest.approx(expected.item())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, and file names that are not UTF-8")
+def test_files_of_any_name_are_read_and_closed(write, tmp_path):
+    for k in range(4):
+        file = write(f"in/{k % 2}/{k}.wav", noise(2000, seed=k), 8000)
+    file.rename(file.with_name(os.fsdecode("é.wav".encode("latin-1"))))
+    (tmp_path / "in/0/text.wav").write_text("not audio")
+    (tmp_path / "in/0/link.wav").symlink_to("absent.wav")
+    before = os.listdir("/proc/self/fd")
+    assert main(["concentration", "in", "--no-plots", "--output", "out"]) == 1
+    assert len(os.listdir("/proc/self/fd")) <= len(before)
+    assert result(tmp_path / "out")["clips"] == 4
 
 
 def test_concentration_with_an_image_tokenizer(write, tmp_path):

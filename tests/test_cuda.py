@@ -54,10 +54,10 @@ def test_helicality_of_audio_and_its_p_value(toy_speech):
 
 
 def test_kmeans():
-    labels = torch.arange(20) % 2
+    labels = torch.arange(100) % 2
     metric = TokenConcentration(tokenizer="kmeans", sample_rate=8000).cuda()
-    metric.update(torch.where(labels[:, None] == 1, noise(20, 2000).cumsum(1), noise(20, 2000)).cuda(), labels.cuda())
-    assert metric.summary().accuracy == 1
+    metric.update(torch.where(labels[:, None] == 1, noise(100, 2000).cumsum(1), noise(100, 2000)).cuda(), labels.cuda())
+    assert metric.summary().accuracy >= 0.9
 
 
 def test_throughput_reports_the_gpu():

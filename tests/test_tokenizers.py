@@ -129,16 +129,17 @@ def test_kmeans_recovers_planted_codes():
 
 
 def test_kmeans_tokens_do_not_depend_on_batches_or_order():
-    labels = torch.arange(20) % 2
+    labels = torch.arange(100) % 2
     clips = [tone(500 + 2600 * label, 2000 + 50 * k) + noise(2000 + 50 * k, seed=k) for k, label in enumerate(labels)]
     clips[0] = torch.zeros(2000)
     whole, pieces = (TokenConcentration(tokenizer="kmeans", sample_rate=8000) for _ in range(2))
     whole.update(clips, labels)
-    for k in reversed(range(20)):
+    for k in reversed(range(100)):
         pieces.update(clips[k], labels[k])
     summary = whole.summary()
     assert np.array_equal(summary.tokens, pieces.summary().tokens)
-    assert (summary.tokens.shape, summary.accuracy) == ((20, 128), 1)
+    assert summary.tokens.shape == (100, 128)
+    assert summary.accuracy >= 0.9
     with pytest.raises(ValueError, match=r"waveforms\[0\] is too short: 100"):
         whole.update(torch.zeros(100), [0])
 

@@ -1,7 +1,8 @@
 """Reads, checks, mixes down and resamples one clip. It imports torch only for tensors."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -48,16 +49,24 @@ def non_finite_error(label: str) -> ValueError:
     return ValueError(f"{label} has NaN or infinite samples.")
 
 
-def read_audio(path: str | os.PathLike) -> tuple[np.ndarray, int]:
-    """Return a file's float32 samples as (channels, time), and its sample rate."""
+@contextmanager
+def open_audio(path: str | os.PathLike) -> Iterator[Any]:
+    """A `soundfile.SoundFile`, with errors that name the file."""
     import soundfile
 
     try:
-        with open(path, "rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as file:
-            check_shape(os.fspath(path), (file.channels, file.frames), file.samplerate)
-            return file.read(dtype="float32", always_2d=True).T, file.samplerate
+        # Python opens it, as libsndfile calls every failure to do so "System error". libsndfile always closes it.
+        with soundfile.SoundFile(os.open(path, os.O_RDONLY)) as file:
+            yield file
     except soundfile.LibsndfileError as error:
         raise ValueError(f"{os.fspath(path)} is not readable as audio: {error.error_string}") from error
+
+
+def read_audio(path: str | os.PathLike) -> tuple[np.ndarray, int]:
+    """Return a file's float32 samples as (channels, time), and its sample rate."""
+    with open_audio(path) as file:
+        check_shape(os.fspath(path), (file.channels, file.frames), file.samplerate)
+        return file.read(dtype="float32", always_2d=True).T, file.samplerate
 
 
 def read_clip(path: str | os.PathLike, wanted: AudioFormat) -> np.ndarray:

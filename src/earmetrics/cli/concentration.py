@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import soundfile
 from tqdm import tqdm
 
 from earmetrics.attribution.study import Study, concentration_options
-from earmetrics.audio import AUDIO_SUFFIXES, check_sample_rate, read_clip
+from earmetrics.audio import AUDIO_SUFFIXES, check_sample_rate, open_audio, read_clip
 from earmetrics.checks import check_integer
 from earmetrics.cli.common import Report, choose_device, network_options, note_ignored, print_table, warn
 from earmetrics.files import comparable, find_files
@@ -123,7 +122,7 @@ def _lowest_rate(files: Sequence[Path]) -> int:
     """Above it some files would be blank, and a classifier would read the label off the sample rate."""
     rates = []
     for file in files:
-        with suppress(soundfile.LibsndfileError), soundfile.SoundFile(file) as sound:  # Reported when it is read.
+        with suppress(ValueError, OSError), open_audio(file) as sound:  # Reported when it is read.
             rates.append(sound.samplerate)
     return min(rates, default=16000)
 

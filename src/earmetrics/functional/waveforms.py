@@ -40,8 +40,8 @@ def audio_bert_score(
     Example:
         >>> import torch
         >>> clips = torch.randn(2, 1600)
-        >>> audio_bert_score(clips, clips, extractor=lambda x: x.unfold(1, 160, 160)).f1
-        tensor([1.0000, 1.0000])
+        >>> audio_bert_score(clips, clips, extractor=lambda x: x.unfold(1, 160, 160)).f1.round(decimals=4)
+        tensor([1., 1.])
     """
     from earmetrics.scorer import Scorer
 
