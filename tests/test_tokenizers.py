@@ -128,6 +128,13 @@ def test_kmeans_recovers_planted_codes():
     assert len(set(zip(planted.flat, ids.flat, strict=True))) == len(np.unique(ids)) == 200
 
 
+def test_a_rounding_difference_does_not_redraw_the_codebook():
+    rows = patches([noise(2000, seed=k).cumsum(0).numpy() for k in range(20)], 8000)
+    rounded_otherwise = rows.copy()
+    rounded_otherwise[::4, 0, 0] ^= 1
+    assert (quantise(rows) == quantise(rounded_otherwise)).mean() > 0.95
+
+
 def test_kmeans_tokens_do_not_depend_on_batches_or_order():
     labels = torch.arange(100) % 2
     clips = [tone(500 + 2600 * label, 2000 + 50 * k) + noise(2000 + 50 * k, seed=k) for k, label in enumerate(labels)]

@@ -42,7 +42,8 @@ def quantise(rows: np.ndarray) -> np.ndarray:
     from scipy.sparse import csc_matrix
 
     flat = rows.reshape(-1, rows.shape[2])
-    order = np.argsort(row_hashes(rows.reshape(len(rows), -1)))
+    # Hashes only break ties. Sorted by them, one value rounded the other way would redraw the whole codebook.
+    order = np.lexsort([row_hashes(rows.reshape(len(rows), -1)), rows.sum((1, 2))])
     drawn = np.random.default_rng(0).choice(len(flat), min(len(flat), _SAMPLE), replace=False)
     clips, positions = np.divmod(drawn, rows.shape[1])
     sample = rows[order[clips], positions].astype(np.int32)
