@@ -83,7 +83,7 @@ def test_speaker_experiment(tmp_path, capsys):
         clip = noise(2000, seed=k)
         write(tmp_path / f"fsdd/recordings/0_{'ab'[k % 2]}_{k}.wav", clip.cumsum(0) / 30 if k % 2 else clip, 8000)
     concentration_paper.main(["--data", str(tmp_path), "--permutations", "3", "--output", str(tmp_path)])
-    assert float(row_of(capsys.readouterr().out, "onehot")[-1]) >= 0.9
+    assert float(row_of(capsys.readouterr().out, "onehot")[-1]) == 1
 
 
 def test_measure_table_resumes(tmp_path, capsys):

@@ -24,7 +24,7 @@ def study(references=12, systems=4, samples=640):
 def test_the_planted_setting_is_found_and_converts_to_arguments():
     preds, target = study()
     ratings = audio_bert_score(preds, target, extractor=layers, layer=2, p=5, lam=-1.4).recall
-    result = calibrate(preds, target, ratings, extractor=layers, trials=100)
+    result = calibrate(preds, target, ratings, extractor=layers)
     assert result.best[:3] == (2, "recall", 5)
     assert -2 < result.best.lam < -1
     assert result.cross_validated.pearson.value > 0.99

@@ -255,4 +255,4 @@ def imported_by(code):
 def test_nothing_heavy_is_imported_early():
     assert not imported_by("from earmetrics.cli import build_parser; build_parser().format_help()") & {"torch", "numpy"}
     metrics = "from earmetrics import AudioBERTScore, Helicality, TokenConcentration, functional; AudioBERTScore()"
-    assert imported_by(metrics) - imported_by("import torchmetrics") <= {"earmetrics", "array_api_compat"}
+    assert imported_by(metrics) - imported_by("import torchmetrics") == {"earmetrics"}

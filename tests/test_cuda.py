@@ -57,7 +57,7 @@ def test_kmeans():
     labels = torch.arange(100) % 2
     metric = TokenConcentration(tokenizer="kmeans", sample_rate=8000).cuda()
     metric.update(torch.where(labels[:, None] == 1, noise(100, 2000).cumsum(1), noise(100, 2000)).cuda(), labels.cuda())
-    assert metric.summary().accuracy >= 0.9
+    assert metric.summary().accuracy == 1
 
 
 def test_throughput_reports_the_gpu():

@@ -145,8 +145,7 @@ def test_kmeans_tokens_do_not_depend_on_batches_or_order():
         pieces.update(clips[k], labels[k])
     summary = whole.summary()
     assert np.array_equal(summary.tokens, pieces.summary().tokens)
-    assert summary.tokens.shape == (100, 128)
-    assert summary.accuracy >= 0.9
+    assert (summary.tokens.shape, summary.accuracy) == ((100, 128), 1)
     with pytest.raises(ValueError, match=r"waveforms\[0\] is too short: 100"):
         whole.update(torch.zeros(100), [0])
 

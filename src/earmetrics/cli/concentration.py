@@ -44,10 +44,11 @@ def run(arguments: Namespace) -> int:
     check_sample_rate(rate)
     tokenizer = _kmeans(rate) if arguments.tokenizer == "kmeans" else _network(arguments, rate)
 
+    wanted = image_format(rate)
     used, rows, clips = [], [], []
     for file in tqdm(files, unit="file"):
         try:
-            clips.append(read_clip(file, image_format(rate)))
+            clips.append(read_clip(file, wanted))
             used.append(file)
         except (ValueError, OSError) as error:
             warn(error)
@@ -63,8 +64,8 @@ def run(arguments: Namespace) -> int:
 
     _print(summary)
     plots: dict[str, Callable] = {"curve": summary.plot, "classes": summary.plot_classes}
-    if tokenizer.plot_reconstruction:
-        plots["reconstruction"] = partial(tokenizer.plot_reconstruction, read_clip(used[0], image_format(rate)))
+    if plot := tokenizer.plot_reconstruction:
+        plots["reconstruction"] = lambda: plot(read_clip(used[0], wanted))
     saved = ("concentration", "area", "accuracy", "majority_accuracy", "baseline", "p_value", "classes", "positions")
     result = {name: getattr(summary, name) for name in (*saved, "top_positions", "curve", "per_class")}
     left_out = sorted(set(files) - set(used))
@@ -87,10 +88,8 @@ def _network(arguments: Namespace, rate: int) -> _Tokenizer:
     from earmetrics.tokenizers.reconstruction import round_trip
     from earmetrics.tokenizers.registry import tokenizer_recipe
 
-    device, recipe = (
-        choose_device(arguments.device),
-        tokenizer_recipe(arguments.tokenizer, rate, **network_options(arguments)),
-    )
+    device = choose_device(arguments.device)
+    recipe = tokenizer_recipe(arguments.tokenizer, rate, **network_options(arguments))
     network: Any = Holder(recipe).get(device)
     place = partial(torch.as_tensor, device=device)
     return _Tokenizer(

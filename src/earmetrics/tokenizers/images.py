@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device
 
 from earmetrics.audio import AudioFormat
 from earmetrics.heap import keep_heap
@@ -25,6 +24,8 @@ def image_format(sample_rate: int) -> AudioFormat:
 
 def spectrogram_images(clip: Any, sample_rate: int) -> Any:
     """(2, 256, 256) in 0..1: the low and the high half of the spectrum, with frequency rising upwards."""
+    from array_api_compat import array_namespace
+
     keep_heap()
     xp = array_namespace(clip)
     power = _power(xp, clip / abs(clip).max().clip(min=_TINY), image_format(sample_rate).min_samples)
@@ -37,6 +38,8 @@ def spectrogram_images(clip: Any, sample_rate: int) -> Any:
 
 def _power(xp: Any, clip: Any, window: int) -> Any:
     """(256 columns, 512 bins) over the whole clip, whatever its length."""
+    from array_api_compat import device
+
     here = {"dtype": xp.float32, "device": device(clip)}
     padded = xp.concat([xp.zeros(window // 2, **here), clip, xp.zeros(window, **here)])
     offsets, hann = xp.arange(window, device=device(clip)), xp.sin(xp.arange(window, **here) * (math.pi / window)) ** 2

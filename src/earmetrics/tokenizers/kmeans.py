@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from earmetrics.attribution.study import row_hashes
 from earmetrics.tokenizers.images import SIDE, spectrogram_images
@@ -23,6 +22,8 @@ _PATCHES_AT_ONCE = 1024
 
 def patches(clips: Sequence[Any], sample_rate: int) -> Any:
     """(clips, 128, 32) uint8 for arrays or tensors: each half's 8 x 8 patches in reading order, as 8 x 4 means."""
+    from array_api_compat import array_namespace
+
     xp = array_namespace(clips[0])
     height, width = SIDE // _GRID // _PATCH_ROWS, SIDE // _GRID // _PATCH_COLUMNS
 
