@@ -1,33 +1,15 @@
 """Keeps the training loop's global settings out of the metrics, and the metrics out of the loop's."""
 
 import random
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Make float32 mean float32: no autocast, no TF32, no 16-bit default dtype."""
-    backends: Any = torch.backends
-    operators = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
-    with ExitStack() as stack:
-        for operator in operators:
-            stack.callback(setattr, operator, "fp32_precision", operator.fp32_precision)
-        try:
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
-        except RuntimeError:
-            pass  # The getter refuses to answer once a program has used the per-operator settings alone.
-        for operator in operators:
-            operator.fp32_precision = "ieee"
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float32)
-        stack.enter_context(torch.autocast(device.type, enabled=False))
-        yield
+from earmetrics.precision import full_precision
 
 
 @contextmanager
@@ -39,7 +21,10 @@ def evaluating(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def own_randomness(device: torch.device) -> Iterator[None]:
-    """Restore the global generators of Python, NumPy and torch on exit."""
+    """Restore the global generators of Python, NumPy and torch on exit, unless another thread may be using them."""
+    if any(not thread.daemon and thread is not threading.current_thread() for thread in threading.enumerate()):
+        yield  # Restoring would make that thread draw the same numbers twice.
+        return
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
@@ -52,6 +37,13 @@ def own_randomness(device: torch.device) -> Iterator[None]:
 def float64_device(device: torch.device) -> torch.device:
     """The nearest device that has float64, which Apple's GPUs lack."""
     return torch.device("cpu") if device.type == "mps" else device
+
+
+def move_and_cast(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    """In two steps: on Apple's GPUs, one `to` that moves and casts to float64 writes zeros."""
+    if dtype == torch.float64:
+        return tensor.to(device).to(dtype)
+    return tensor.to(device, dtype)
 
 
 def as_tensor(values: Any) -> torch.Tensor:

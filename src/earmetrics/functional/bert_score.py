@@ -10,7 +10,8 @@ from torch import Tensor
 
 from earmetrics.checks import check_choice, check_number
 from earmetrics.kernels import linear
-from earmetrics.runtime import as_tensor, check_finite, float64_device, full_precision
+from earmetrics.precision import full_precision
+from earmetrics.runtime import as_tensor, check_finite, float64_device
 
 Arithmetic = Literal["exact", "reference"]
 

@@ -196,7 +196,7 @@ def pitch_means(features: Tensor, pitches: Pitches) -> tuple[Tensor, Tensor]:
 def semitones_of(pitches: Tensor, device: torch.device) -> Semitones:
     if (count := len(pitches.unique())) <= COMPONENTS:
         raise NotEnoughDataError(f"A helix needs at least {COMPONENTS + 1} distinct pitches, but there are {count}.")
-    return Semitones((pitches - pitches.min()).to(device, torch.float64))
+    return Semitones((pitches - pitches.min()).to(device).double())
 
 
 def like_layers(values: Tensor, features: Tensor) -> Tensor:
