@@ -65,3 +65,18 @@ def noise(*shape, seed=0):
 def frames(waveforms):
     """An extractor with no weights."""
     return waveforms.unfold(1, 16, 16)
+
+
+INPUTS = Path(__file__).parent / "inputs"
+
+
+def encode_file(path, samples, rate=16000, codec=None, layout="mono", **options):
+    """Save (channels, time) samples through FFmpeg, in the format of the path's extension."""
+    import av
+
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec or container.default_audio_codec, rate=rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.atleast_2d(samples).T.reshape(1, -1).copy(), "flt", layout)
+        frame.sample_rate = rate
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from corpora import midibert_split
+from seeded import INPUTS
 from symusic import Note, Score, Track
 
 from earmetrics import EncodingLength, EncodingThroughput, midi
@@ -70,6 +71,45 @@ def test_damaged_files_are_named(tmp_path):
         file.write_bytes(data)
         with pytest.raises(ValueError, match=r"bad\.mid"):
             midi.encode(file)
+
+
+@pytest.mark.parametrize(("name", "notes"), [("cc-over-127", 8), ("restrike-one-off", 7), ("last-unreleased", 7)])
+def test_files_that_bend_the_standard(name, notes):
+    assert EncodingLength("cp")(INPUTS / f"{name}.mid") == len(midi.encode(INPUTS / f"{name}.mid")) == notes
+
+
+def test_running_status_after_a_system_exclusive_message_is_refused():
+    with pytest.raises(ValueError, match=r"running-sysex\.mid is not valid MIDI.*no status byte"):
+        midi.read(INPUTS / "running-sysex.mid")
+
+
+@pytest.mark.parametrize("gaps", [1, 16], ids=["long", "wrapped"])
+def test_a_huge_delta_time_is_refused(gaps):
+    events = b"\0\x90\x3c\x50\x60\x3c\0" + gaps * b"\xff\xff\xff\x7f\x3c\x50\x60\x3c\0" + b"\0\xff\x2f\0"
+    data = b"MThd\0\0\0\6\0\0\0\1\0\x60MTrk" + len(events).to_bytes(4, "big") + events
+    with pytest.raises(ValueError, match="limit of 100000 beats"):
+        EncodingLength(miditok.REMI()).update(data)
+
+
+@pytest.mark.filterwarnings("ignore:miditok")
+def test_only_the_notes_that_an_encoding_holds_are_counted():
+    metric = EncodingLength(miditok.Octuple())
+    metric.update(INPUTS / "bars100.mid")
+    summary = metric.summary()
+    assert (summary.notes, summary.dropped_notes, summary.notes_per_step) == (60, 40, 1)
+
+
+@pytest.mark.parametrize("kind", [miditok.REMI, miditok.CPWord, miditok.MIDILike, miditok.TSD, miditok.Structured])
+@pytest.mark.parametrize("intervals", [False, True])
+@pytest.mark.filterwarnings("ignore")
+def test_the_notes_held_are_those_that_decode(kind, intervals):
+    tokenizer = kind(miditok.TokenizerConfig(pitch_range=(40, 80), use_pitch_intervals=intervals, use_programs=True))
+    score = score_of([(k // 2, 1, 31 + k % 30 * 2) for k in range(60)], drums=[(0, 1, 50)])
+    metric = EncodingLength(tokenizer)
+    metric.update(score)
+    held = tokenizer.decode(tokenizer(score)).note_num()
+    assert (metric.summary().notes, metric.summary().dropped_notes) == (held, 61 - held)
+    assert held < 50
 
 
 def test_random_damage_gives_valid_ids_or_an_error():

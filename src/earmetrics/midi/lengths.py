@@ -1,6 +1,7 @@
 """Counts the steps and windows that a piece takes in an encoding."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from earmetrics.midi.notes import Notes, note_ids, to_score
 from earmetrics.midi.reading import Source, name_of, read
 
 ENCODINGS = ("cp", "measure", "remi")
+# miditok has one such token for each note.
+_NOTE_TOKENS = ("Pitch_", "PitchDrum_", "NoteOn_", "DrumOn_", "PitchIntervalTime_", "PitchIntervalChord_")
 
 
 class LengthCounts(NamedTuple):
@@ -24,6 +27,7 @@ class LengthCounts(NamedTuple):
     cp_attention: int
     drum_notes: int
     moved_notes: int
+    dropped_notes: int
 
     @classmethod
     def total(cls, counts: Iterable["LengthCounts"]) -> "LengthCounts":
@@ -45,11 +49,12 @@ class LengthCounter(NamedTuple):
     def of_notes(self, notes: Notes, score: Any = None) -> LengthCounts:
         count = len(notes.ids)
         if isinstance(self.encoding, str):
-            encoded, sequences = count, [self._steps(notes.ids)]
+            encoded, sequences, dropped = count, [self._steps(notes.ids)], notes.drums
         else:
             encoded, sequences = self._tokenize(to_score(notes.ids) if score is None else score)
+            dropped = count + notes.drums - encoded
         costs = (*self._window_costs(sequences), *self._window_costs([count]))
-        return LengthCounts(1, encoded, sum(sequences), *costs, notes.drums, notes.moved)
+        return LengthCounts(1, encoded, sum(sequences), *costs, notes.drums, notes.moved, dropped)
 
     def _steps(self, ids: np.ndarray) -> int:
         if self.encoding != "remi":
@@ -62,10 +67,14 @@ class LengthCounter(NamedTuple):
     def _tokenize(self, score: Any) -> tuple[int, list[int]]:
         """The notes that a miditok tokenizer keeps, and the length of each sequence that it makes."""
         prepared = self.encoding.preprocess_score(score)
-        if not (count := prepared.note_num()):
+        if not prepared.note_num():
             return 0, []
-        sequences = self.encoding.encode(prepared, no_preprocess_score=True)
-        return count, [len(sequence.ids) for sequence in (sequences if isinstance(sequences, list) else [sequences])]
+        result = self.encoding.encode(prepared, no_preprocess_score=True)
+        sequences = result if isinstance(result, list) else [result]
+        # The tokens are counted, not the score's notes: Octuple, for one, stops after 60 bars.
+        tokens = chain.from_iterable(sequence.tokens for sequence in sequences)
+        fields = chain.from_iterable(tokens) if self.encoding.is_multi_voc else tokens
+        return sum(field.startswith(_NOTE_TOKENS) for field in fields), [len(sequence.ids) for sequence in sequences]
 
     def _window_costs(self, sequences: list[int]) -> tuple[int, int]:
         cuts = [divmod(steps, self.window) for steps in sequences]

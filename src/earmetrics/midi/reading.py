@@ -1,6 +1,7 @@
 """Reads MIDI with symusic, and refuses the damage that it lets through."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ from symusic import Score
 Source = str | os.PathLike | bytes | Any
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MAX_BYTES = 2**27
+MAX_BEATS = 100_000  # 14 hours at 120 a minute. Some tokenizers spend memory on every empty bar.
+# A system-exclusive message with its length, a delta time, and then data where a status byte must come.
+_SYSEX_THEN_DATA = re.compile(rb"\xf0([\x81-\xff]?[\x00-\x7f])([\x00-\x7f]*\xf7)[\x80-\xff]{0,3}[\x00-\x7f]{2}")
 
 
 def name_of(source: Source) -> str:
@@ -26,14 +30,18 @@ def read(source: Source) -> Any:
             raise ValueError(f"{name} has {size} bytes, past the limit of {MAX_BYTES} for a MIDI file.")
         data = bytes(source) if isinstance(source, bytes | bytearray) else Path(source).read_bytes()
         _check_whole(data, name)
+        _check_running_status(data, name)
         try:
-            score = Score.from_midi(data)
+            score = Score.from_midi(data, sanitize_data=True)
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"{name} is not valid MIDI: {error}") from error
     else:
         raise TypeError(f"A piece must be a path, bytes or a symusic Score, not {type(source).__name__}.")
     if score.tpq <= 0:
         raise ValueError(f"{name} has {score.tpq} ticks per beat.")
+    # Times past 2 ** 31 ticks wrap round to negative ones.
+    if score.start() < 0 or score.end() > MAX_BEATS * score.tpq:
+        raise ValueError(f"{name} has an event before its start, or past the limit of {MAX_BEATS} beats for a piece.")
     return score
 
 
@@ -49,3 +57,14 @@ def _check_whole(data: bytes, name: str) -> None:
         if end > len(data):
             raise ValueError(f"{name} is truncated: it holds {found} whole tracks of {declared}.")
         found, position = found + data.startswith(b"MTrk", position), end
+
+
+def _check_running_status(data: bytes, name: str) -> None:
+    """symusic takes the notes that follow for more system-exclusive data, and drops them."""
+    for match in _SYSEX_THEN_DATA.finditer(data):
+        *high, low = match[1]
+        if len(match[2]) == low + sum((byte & 0x7F) << 7 for byte in high):
+            raise ValueError(
+                f"{name} is not valid MIDI: the event after the system-exclusive message at byte {match.start()} "
+                "has no status byte. Saving it again from a sequencer mends that."
+            )

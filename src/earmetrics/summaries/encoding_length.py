@@ -30,6 +30,8 @@ class EncodingLengthSummary:
             where padding is not computed.
         drum_notes: Notes of drum tracks, which CP, Measure and REMI leave out.
         moved_notes: Notes outside 22..107, which those three move by octaves.
+        dropped_notes: All notes that the encoding does not hold: those drums, or what a miditok tokenizer leaves
+            out, such as duplicates, pitches outside its range and bars past its last.
     """
 
     encoding: str
@@ -44,6 +46,7 @@ class EncodingLengthSummary:
     attention_ratio: float
     drum_notes: int
     moved_notes: int
+    dropped_notes: int
 
     @classmethod
     def of(cls, counter: LengthCounter, counts: LengthCounts) -> "EncodingLengthSummary":
@@ -60,6 +63,7 @@ class EncodingLengthSummary:
             attention_ratio=ratio(counts.attention, counts.cp_attention),
             drum_notes=counts.drum_notes,
             moved_notes=counts.moved_notes,
+            dropped_notes=counts.dropped_notes,
         )
 
     def plot(self, ax: Any = None, *, beside: "tuple[EncodingLengthSummary, ...]" = ()) -> tuple[Any, Any]:
