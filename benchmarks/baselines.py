@@ -8,14 +8,14 @@ import numpy as np
 import soundfile
 import torch
 
-from earmetrics.audio import AudioFormat
-from earmetrics.batches import load_clips, split_batch
+from earmetrics._audio.batches import load_clips, split_batch
+from earmetrics._audio.clips import AudioFormat
 
 PAM_PROMPTS = ["the sound is clear and clean.", "the sound is noisy and with artifacts."]
 
 
 def at_rate(files, rate=16000):
-    return load_clips(split_batch(files, "files"), None, AudioFormat(rate), torch.device("cpu"))
+    return [clip.samples for clip in load_clips(split_batch(files, "files"), AudioFormat(rate), torch.device("cpu"))]
 
 
 def pairs(rated, same_length=False):

@@ -69,6 +69,7 @@ def paper_table(paper, rated, extractors, baselines, device):
         audio = [at_rate(files) for files in (rated.generated, rated.references)]
         audio = [[clip[: AST_SAMPLES if name == "ast" else None] for clip in side] for side in audio]
         options = {"extractor": name, "weights": weights, "sample_rate": 16000, "device": device, "progress": True}
+        options["score_padding"] = True  # As published, under both arithmetics.
         grid = {"powers": (1, 10, 50, 100, 150), "lams": (-5, -4, -3.5, -3, 0), "trials": 0, "folds": 2}
         results = [
             attempt(calibrate, *audio, rated.ratings["REL"], arithmetic=arithmetic, **options, **grid)

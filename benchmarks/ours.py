@@ -6,19 +6,19 @@
 import itertools
 
 import numpy as np
+import soundfile
 import torch
 from peers import audio_files
 
 import earmetrics
 from earmetrics import functional, midi
-from earmetrics.audio import read_audio
 
 
 def audio_bert_score(folder, device, model, layer, interface, weights=None, dtype="float32", second_epoch=False):
-    sides = [list(map(read_audio, files)) for files in audio_files(folder)]
+    sides = [[soundfile.read(file, dtype="float32") for file in files] for files in audio_files(folder)]
     options = {"extractor": model, "layer": layer, "weights": weights, "dtype": getattr(torch, dtype)}
     options["sample_rate"] = sides[0][0][1]
-    generated, references = ([torch.from_numpy(clip).to(device) for clip, _ in side] for side in sides)
+    generated, references = ([torch.from_numpy(clip.T).to(device) for clip, _ in side] for side in sides)
     metric, runs = earmetrics.AudioBERTScore(**options).to(device), itertools.count()
     step = 4 if device == "cpu" else 64
 

@@ -108,7 +108,7 @@ def interfaces_of(bench, model, name):
     from earmetrics.extractors.registry import PRESETS
 
     weights = bench.folder(inputs.ast_weights) if model == "ast" else None
-    options = {"model": model, "layer": PRESETS[model].layer, "weights": weights}
+    options = {"model": model, "layer": PRESETS[model].layer or 13, "weights": weights}
     for title, pairs, shape in (
         ("1 pair of 10 s", 1, {}),
         ("40 pairs of 10 s", 40, {}),

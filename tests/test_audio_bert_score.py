@@ -9,7 +9,8 @@ from seeded import clip, frames, noise
 from torch import nn
 from torchmetrics import MetricCollection
 
-from earmetrics import AudioBERTScore, Probe, audio, similarity_timeline
+from earmetrics import AudioBERTScore, Probe, similarity_timeline
+from earmetrics._audio.resampling import resample
 from earmetrics.extractors.cache import EmbeddingCache, fingerprints
 from earmetrics.functional import audio_bert_score, bert_score
 
@@ -83,7 +84,7 @@ def test_other_rates_go_through_torchaudios_resampler(f1):
 
 
 def test_an_odd_rate_keeps_its_pitch():
-    tone = audio.resample(torch.sin(2 * math.pi * 1000 * torch.arange(44101) / 44101), 44101, 16000)
+    tone = resample(torch.sin(2 * math.pi * 1000 * torch.arange(44101) / 44101), 44101, 16000)
     assert torch.fft.rfft(tone, 16000).abs().argmax() == 1000
 
 
@@ -102,10 +103,11 @@ def test_silence_is_finite(request, name):
         (torch.zeros(0), r"preds\[1\] is empty"),
         (torch.zeros(399), r"preds\[1\] is too short: 399"),
         (torch.zeros(4000, dtype=torch.int32), r"preds\[1\] is torch.int32"),
-        (torch.zeros(4000, 2), r"preds\[1\] has 4000 channels"),
+        (torch.zeros(4000, 2), r"preds\[1\] has 4000 rows of 2 samples, but time comes last"),
         (torch.zeros(1, 1, 4000), r"preds\[1\] must be"),
         (torch.zeros(1).expand(16000 * 3601), r"preds\[1\] lasts 3601 s"),
-        (noise(4000) * 1e30, r"infinite features for preds\[1\]"),
+        (noise(4000) * 32768, r"preds\[1\] has samples of size .* int16 scale"),
+        (torch.cat([noise(4000), torch.full((9,), -100.0)]), r"preds\[1\] has samples of size 100,.* -100"),
         (__file__, r"test_audio_bert_score.py is not readable"),
     ],
 )

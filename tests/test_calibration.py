@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import pearsonr, spearmanr
-from seeded import frames, noise
+from seeded import INPUTS, frames, noise
 
 from earmetrics import AudioBERTScore, calibrate, read_ratings
 from earmetrics.functional import audio_bert_score
@@ -112,6 +112,8 @@ def table(tmp_path):
     ("text", "encoding"),
     [
         (CLEAN, "utf-8-sig"),
+        (CLEAN, "utf-32"),
+        ("\N{BYTE ORDER MARK}" + CLEAN, "utf-16-be"),
         (SEMICOLONS.replace("\n", "\r\n"), "utf-8"),
         (CLEAN.replace(",", "\t"), "utf-16"),
         (CLEAN.replace("3.5", '"3,5"').replace("\n", "\r"), "utf-8"),
@@ -145,3 +147,12 @@ def test_tables_as_people_save_them(table, tmp_path, text, encoding):
 def test_unusable_tables_name_the_cause(table, text, message):
     with pytest.raises(ValueError, match=message):
         read_ratings(table(text))
+
+
+def test_tables_are_utf8_unless_told_otherwise():
+    assert "ours™" in read_ratings(INPUTS / "ratings-utf8.csv").systems
+    with pytest.raises(ValueError, match=r"line 2: the text is not UTF-8.*`encoding=`"):
+        read_ratings(INPUTS / "ratings-windows-1252.csv")
+    assert read_ratings(INPUTS / "ratings-windows-1252.csv", encoding="cp1252").systems[0] == "Müller"
+    with pytest.raises(ValueError, match="`encoding` must name a text encoding"):
+        read_ratings(INPUTS / "ratings-utf8.csv", encoding="windows")

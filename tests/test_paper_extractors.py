@@ -77,7 +77,7 @@ def test_scores_under_both_arithmetics(network):
 def test_presets_through_the_metric(network):
     name, _, path, _ = network
     layer, setting = {"ast": ("13", "p106_lam-3.5"), "atst_frame": ("10", "max_only")}.get(name, ("global", "max_only"))
-    metric = AudioBERTScore(extractor=NAMES[name], weights=path)
+    metric = AudioBERTScore(extractor=NAMES[name], weights=path, score_padding=True)
     metric.update(clip("tone_3p3s"), clip("chirp_2s"))
     expected = KNOWN["extractors"][name]["scores"]["short"][layer][setting]["float64"][2]
     assert metric.compute() == pytest.approx(expected, abs=1e-4)

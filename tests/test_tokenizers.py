@@ -9,7 +9,7 @@ from seeded import known, noise, seeded_weights
 from toys import CPU
 
 from earmetrics import TokenConcentration, reconstruct
-from earmetrics.audio import read_clip
+from earmetrics._audio.batches import load_clips, split_batch
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.holder import Holder
 from earmetrics.tokenizers.images import image_format, spectrogram_images
@@ -154,7 +154,9 @@ def test_a_file_is_resampled_without_aliasing(tmp_path):
     time = np.arange(22050) / 44100
     soundfile.write(tmp_path / "a.wav", sum(np.sin(2 * np.pi * f * time) for f in (500, 7000)) / 2, 44100, "FLOAT")
     np.testing.assert_allclose(
-        read_clip(tmp_path / "a.wav", image_format(8000))[50:-50], tone(500)[50:-50] / 2, atol=2e-3
+        load_clips(split_batch(tmp_path / "a.wav", "clip"), image_format(8000), CPU)[0].samples[50:-50],
+        tone(500)[50:-50] / 2,
+        atol=2e-3,
     )
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from earmetrics.batches import Audio, device_of
+from earmetrics._audio.batches import Audio, NamedClip, device_of
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.extractors.base import Layer
 from earmetrics.extractors.cache import fingerprints
@@ -18,7 +18,7 @@ from earmetrics.extractors.registry import Source
 from earmetrics.functional.bert_score import Arithmetic, check_scoring, score_terms, unit_length
 from earmetrics.functional.selection import Objective, Setting, Sweep, agreement
 from earmetrics.runtime import as_tensor, evaluating
-from earmetrics.scorer import Named, Scorer, overflow_error, pair_up
+from earmetrics.scorer import SampleRates, Scorer, overflow_error, pair_keys
 from earmetrics.statistics import pearson, spearman
 from earmetrics.summaries.calibration import Calibration
 
@@ -38,11 +38,11 @@ def calibrate(
     objective: Objective = "pearson",
     folds: int = 5,
     trials: int = 40,
-    sample_rate: int | None = None,
+    sample_rate: SampleRates = None,
     weights: str | os.PathLike | None = None,
     dtype: torch.dtype = torch.float32,
     arithmetic: Arithmetic = "exact",
-    score_padding: bool = True,
+    score_padding: bool | None = None,
     device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Calibration:
@@ -65,23 +65,31 @@ def calibrate(
     options: dict[str, Any] = {"extractor": extractor, "sample_rate": sample_rate, "weights": weights, "dtype": dtype}
     options |= {"arithmetic": arithmetic, "score_padding": score_padding}
     scorer = Scorer(**options)
-    powers, lams = sorted({*map(float, powers), scorer.p}), sorted({*map(float, lams), scorer.lam, 1.0})
+    powers, lams = [*map(float, powers)], [*map(float, lams), 1.0]
     for p, lam in ((p, lam) for p in powers for lam in lams):
         check_scoring(p, lam, arithmetic)
     check_choice("objective", objective, ("pearson", "spearman", "within-reference"))
     check_integer("folds", folds, 2)
     check_integer("trials", trials, 0)
-    generated, references = pair_up(preds, target)
+    generated, references = scorer.pair_up(preds, target)
     values = _checked_ratings(ratings, systems, len(generated))
     device = device_of(preds) if device is None else torch.empty(0, device=device).device
 
     # Every clip is read and checked before the first goes through the network.
-    keys = [[fingerprints(scorer.load([clip], device))[0] for clip in side] for side in (generated, references)]
-    groups = _numbered(keys[1])
+    pairs = list(zip(generated, references, strict=True))
+    keys: list[tuple[bytes, bytes]] = []
+    reference_keys = []
+    for pair in pairs:
+        clip, reference = scorer.load(pair, device)
+        keys += pair_keys([scorer.scored_part(clip, reference)])
+        reference_keys += fingerprints([reference.samples[: max(reference.end, 1)]])
+    groups = _numbered(reference_keys)
+    scoring = scorer.scoring(device)
+    powers, lams = sorted({*powers, scoring.p}), sorted({*lams, scoring.lam})
     if groups.max() + 1 < folds:
         raise NotEnoughDataError(f"{folds} folds need as many distinct references, but there are {groups.max() + 1}.")
     order = tqdm(np.argsort(groups, kind="stable").tolist(), unit="pair", disable=not progress)
-    terms, layers = _all_terms(scorer, (generated, references), keys, order, powers, device)
+    terms, layers = _all_terms(scorer, pairs, keys, order, powers, device)
 
     sweep, system_numbers = (
         Sweep(terms, layers, powers, lams, arithmetic),
@@ -89,7 +97,7 @@ def calibrate(
     )
     best = sweep.choose(values, groups, np.arange(len(values)), objective, trials)
     held_out, fold_settings = sweep.cross_validate(values, groups, folds, objective, trials)
-    preset = Setting(next((layer for layer in layers if layer == scorer.layer), layers[-1]), "f1", scorer.p, scorer.lam)
+    preset = Setting(scoring.layer or layers[-1], "f1", scoring.p, scoring.lam)
     return Calibration(
         best=best,
         cross_validated=agreement(held_out, values, groups, system_numbers),
@@ -124,28 +132,28 @@ def _numbered(items: Any) -> np.ndarray:
 
 def _all_terms(
     scorer: Scorer,
-    sides: tuple[Named, Named],
-    keys: list[list[bytes]],
+    pairs: Sequence[tuple[NamedClip, NamedClip]],
+    keys: Sequence[tuple[bytes, bytes]],
     order: Iterable[int],
     powers: Sequence[float],
     device: torch.device,
 ) -> tuple[Tensor, list[Layer]]:
     """The terms of `Sweep`, and the layers. A clip's tokens are held from its first use to its last."""
-    network, uses_left = scorer.holder.get(device), Counter(keys[0] + keys[1])
+    network, uses_left = scorer.holder.get(device), Counter(key for pair in keys for key in pair)
     held: dict[bytes, dict[Layer, Tensor]] = {}
     terms = {}
     with evaluating(device):
         for k in order:
-            pair = [side[k] for side in keys]
-            new = {key: side[k] for key, side in zip(pair, sides, strict=True) if key not in held}
-            for key, tokens in zip(new, network.embed(scorer.load(list(new.values()), device), ()), strict=True):
+            pair, clips = keys[k], scorer.scored_part(*scorer.load(pairs[k], device))
+            new = {key: clip for key, clip in zip(pair, clips, strict=True) if key not in held}
+            for key, tokens in zip(new, network.embed(list(new.values()), ()), strict=True):
                 held[key] = {layer: unit_length(tokens.pop(layer)) for layer in list(tokens)}
             layers = list(held[pair[0]])
             terms[k] = torch.stack(
                 [score_terms(held[pair[0]][layer], held[pair[1]][layer], powers, scorer.arithmetic) for layer in layers]
             )
             if not terms[k].isfinite().all():
-                raise overflow_error(sides[0][k][0], sides[1][k][0])
+                raise overflow_error(pairs[k][0].label, pairs[k][1].label)
             for key in pair:
                 uses_left[key] -= 1
                 if not uses_left[key]:

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from earmetrics.audio import check_sample_rate, resample
+from earmetrics._audio.limits import check_sample_rate
+from earmetrics._audio.resampling import resample
 from earmetrics.checks import check_integer
 from earmetrics.functional.helicality import pitch_numbers
 

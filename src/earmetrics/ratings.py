@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import os
 import re
@@ -12,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from earmetrics.audio import AUDIO_SUFFIXES
+from earmetrics._audio.decoding import audio_among
 from earmetrics.files import comparable
 
 MAX_BYTES = 2**26
@@ -30,7 +31,11 @@ class Ratings(NamedTuple):
 
 
 def read_ratings(
-    path: str | os.PathLike, *, rating: str | None = None, root: str | os.PathLike | None = None
+    path: str | os.PathLike,
+    *,
+    rating: str | None = None,
+    root: str | os.PathLike | None = None,
+    encoding: str | None = None,
 ) -> Ratings:
     """Read a table with the columns `generated`, `reference`, a rating, and optionally `system`.
 
@@ -41,9 +46,10 @@ def read_ratings(
         path: The table.
         rating: The rating's column. Default: the one named `rating`, or else the only one with numbers.
         root: The folder that the file names start from. Default: the table's. Names need no extension.
+        encoding: Such as `"cp1252"`. Default: what the byte-order mark says, or else UTF-8.
     """
     path = Path(path)
-    header, rows = _read_table(path)
+    header, rows = _read_table(path, encoding)
     column = _rating_column(path, header, rows, rating)
     folder, listing = path.parent if root is None else Path(root), cache(_audio_by_name)
     values, files = [], []
@@ -57,13 +63,25 @@ def read_ratings(
     return Ratings([pair[0] for pair in files], [pair[1] for pair in files], values, systems)
 
 
-def _read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header in lower case, and each row that has content with its line number."""
-    from charset_normalizer import from_path
-
+def _read_text(path: Path, encoding: str | None) -> str:
     if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is past the limit of {MAX_BYTES} bytes for a table of ratings.")
-    lines = io.StringIO(str(from_path(path).best() or ""), newline=None).readlines()
+        raise ValueError(f"{path} is past the limit of {MAX_BYTES} bytes for a table.")
+    content = path.read_bytes()
+    try:
+        return content.decode(encoding or json.detect_encoding(content)).removeprefix("\N{BYTE ORDER MARK}")
+    except LookupError:
+        raise ValueError(f"`encoding` must name a text encoding, such as 'cp1252', but got {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = 1 + content.count(b"\n", 0, error.start)
+        raise ValueError(
+            f"{path}, line {line}: the text is not {error.encoding.upper()}. Save the table as UTF-8 (in Excel, "
+            "'CSV UTF-8'), or name its encoding with `encoding=` (--encoding), such as cp1252."
+        ) from None
+
+
+def _read_table(path: Path, encoding: str | None) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header in lower case, and each row that has content with its line number."""
+    lines = io.StringIO(_read_text(path, encoding), newline=None).readlines()
     start, delimiter, header = _find_header(path, lines)
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise ValueError(f"{path} has more than one column named {min(repeated)!r}.")
@@ -121,10 +139,9 @@ def _number(text: str) -> float:
 def _audio_by_name(folder: Path) -> dict[str, list[Path]]:
     """A folder's audio files, under their names both with and without the extension."""
     named = defaultdict(list)
-    for file in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if file.suffix.lower() in AUDIO_SUFFIXES:
-            for name in (file.name, file.stem):
-                named[comparable(name)].append(file)
+    for file in audio_among(sorted(folder.iterdir()) if folder.is_dir() else []):
+        for name in (file.name, file.stem):
+            named[comparable(name)].append(file)
     return named
 
 

@@ -3,16 +3,17 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from earmetrics.audio import check_sample_rate
-from earmetrics.batches import Audio, Lengths, load_clips, split_batch
+from earmetrics._audio.batches import Audio, Lengths, NamedClip, load_clips, split_batch
+from earmetrics._audio.clips import AudioFormat, Mono, without_shared_padding
+from earmetrics._audio.limits import check_sample_rate
 from earmetrics.checks import check_integer, check_number
-from earmetrics.extractors.base import Extractor, Layer, check_layer
+from earmetrics.extractors.base import Extractor, Layer, Preset, check_layer
 from earmetrics.extractors.cache import EmbeddingCache, fingerprints
 from earmetrics.extractors.checkpoints import provenance
 from earmetrics.extractors.holder import Holder
@@ -27,7 +28,7 @@ from earmetrics.functional.bert_score import (
 )
 from earmetrics.runtime import evaluating
 
-Named = Sequence[tuple[str, Any]]
+SampleRates = int | tuple[int, int] | None
 PairKeys = tuple[tuple[bytes, bytes], ...]
 
 _CPU_PAIRS, _ACCELERATOR_PAIRS = 16, 64
@@ -35,6 +36,14 @@ _SAMPLES_AT_ONCE = 16000 * 640
 
 # The latest batch's result for each network, so that metrics for precision, recall and F1 share one pass.
 _LATEST: WeakKeyDictionary[Extractor, tuple[tuple, dict[PairKeys, Tensor]]] = WeakKeyDictionary()
+
+
+class Scoring(NamedTuple):
+    """The settings that have a preset. A layer of None is the last of a user's callable."""
+
+    layer: Layer | None
+    p: float
+    lam: float
 
 
 class Scorer:
@@ -47,60 +56,90 @@ class Scorer:
         layer: Layer | None = None,
         p: float | None = None,
         lam: float | None = None,
-        sample_rate: int | None = None,
+        sample_rate: SampleRates = None,
         weights: str | os.PathLike | None = None,
         dtype: torch.dtype = torch.float32,
         arithmetic: Arithmetic = "exact",
-        score_padding: bool = True,
+        score_padding: bool | None = None,
         cache_mb: float = 512,
     ) -> None:
-        self.recipe = extractor_recipe(extractor, weights, dtype, score_padding=score_padding)
-        preset = self.recipe.preset
+        score_padding = arithmetic == "reference" if score_padding is None else score_padding
+        recipe = extractor_recipe(extractor, weights, dtype, score_padding=score_padding)
         if layer is not None:
-            if not isinstance(layer, str) or not (preset.layers or callable(extractor)):
+            if not isinstance(layer, str) or not (recipe.preset.layers or callable(extractor)):
                 check_integer("layer", layer, 1)
                 layer = int(layer)
-            check_layer(layer, preset.layers)
-        p, lam = preset.p if p is None else p, preset.lam if lam is None else lam
-        check_scoring(p, lam, arithmetic)
-        check_sample_rate(sample_rate)
+            check_layer(layer, recipe.preset.layers)
+        check_scoring(1 if p is None else p, 1 if lam is None else lam, arithmetic)
         check_number("cache_mb", cache_mb, 0, math.inf)
-        self.layer, self.p, self.lam = preset.layer if layer is None else layer, float(p), float(lam)
-        self.arithmetic, self.sample_rate = arithmetic, sample_rate and int(sample_rate)
-        self.holder = Holder(self.recipe)
+        self.layer, self.p, self.lam, self.arithmetic = layer, p, lam, arithmetic
+        self.rates = _pair_of_rates(sample_rate)
+        self.holder: Holder[Extractor] = Holder(recipe)
         # A user's callable may be in training, so nothing that it returned before can be reused.
-        self.reusable = isinstance(self.recipe.source, str) and cache_mb > 0
+        self.reusable = isinstance(recipe.source, str) and cache_mb > 0
         self.cache = EmbeddingCache(cache_mb * 2**20 if self.reusable else 0)
-
-    def __deepcopy__(self, memo: dict) -> "Scorer":
-        return self
 
     @property
     def settings(self) -> tuple:
-        return self.recipe, self.layer, self.p, self.lam, self.arithmetic, self.sample_rate
+        """All that affects the scores, as far as it is known without loading the network."""
+        recipe = self.holder.recipe
+        if isinstance(recipe.source, str) and not recipe.preset.layers:
+            return recipe, self.layer, self.p, self.lam, self.arithmetic, self.rates
+        return recipe, *self._scoring(recipe.preset, recipe.preset.layers), self.arithmetic, self.rates
+
+    def scoring(self, device: torch.device) -> Scoring:
+        """The given settings, and for the rest those of the loaded network's preset."""
+        extractor = self.holder.get(device)
+        scoring = self._scoring(extractor.preset, extractor.layers)
+        if scoring.layer is not None:
+            check_layer(scoring.layer, extractor.layers)
+        return scoring
+
+    def _scoring(self, preset: Preset, layers: Sequence[Layer]) -> Scoring:
+        layer = self.layer or preset.layer or (layers[-1] if layers else None)
+        p = preset.p if self.p is None else self.p
+        lam = preset.lam if self.lam is None else self.lam
+        return Scoring(layer, float(p), float(lam))
 
     def describe(self, device: torch.device) -> dict[str, Any]:
         """What a saved result records: the settings, the weights' identity and the package version."""
-        extractor, source = self.holder.get(device), self.recipe.source
+        recipe, (layer, p, lam) = self.holder.recipe, self.scoring(device)
+        source = recipe.source
         return {
             "extractor": source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__),
-            "layer": extractor.layers[-1] if self.layer is None and extractor.layers else self.layer,
-            "p": self.p if math.isfinite(self.p) else "inf",
-            "lam": self.lam,
+            "layer": layer,
+            "p": p if math.isfinite(p) else "inf",
+            "lam": lam,
             "arithmetic": self.arithmetic,
-            "score_padding": self.recipe.score_padding,
-            **provenance(extractor.files, self.recipe.dtype),
+            "score_padding": recipe.score_padding,
+            **provenance(self.holder.get(device).files, recipe.dtype),
         }
 
-    def load(self, named: Named, device: torch.device) -> list[Tensor]:
-        """The clips of `split_batch`, checked and at the extractor's rate."""
-        return load_clips(named, self.sample_rate, self.holder.get(device).audio_format, device)
+    def pair_up(
+        self, preds: Audio, target: Audio, preds_lengths: Lengths = None, target_lengths: Lengths = None
+    ) -> tuple[list[NamedClip], list[NamedClip]]:
+        generated = split_batch(preds, "preds", preds_lengths, self.rates[0])
+        references = split_batch(target, "target", target_lengths, self.rates[1])
+        if len(generated) != len(references):
+            raise ValueError(f"`preds` has {len(generated)} clips but `target` has {len(references)}.")
+        return generated, references
+
+    def audio_format(self, device: torch.device) -> AudioFormat:
+        return self.holder.get(device).audio_format.or_at(self.rates[1])
+
+    def load(self, clips: Sequence[NamedClip], device: torch.device) -> list[Mono]:
+        """The clips of `pair_up`, checked and at the extractor's rate."""
+        return load_clips(clips, self.audio_format(device), device)
+
+    def scored_part(self, generated: Mono, reference: Mono) -> tuple[Tensor, Tensor]:
+        if self.holder.recipe.score_padding:
+            return generated.samples, reference.samples
+        return without_shared_padding(generated, reference, self.audio_format(generated.samples.device))
 
     def tokens(self, clips: Sequence[Tensor], device: torch.device) -> list[Tensor]:
         """Each clip's unit-length tokens at the scored layer."""
-        extractor = self.holder.get(device)
-        layers = extractor.layers[-1:] if self.layer is None else [self.layer]
-        embedded = extractor.embed(clips, layers)
+        layer = self.scoring(device).layer
+        embedded = self.holder.get(device).embed(clips, () if layer is None else [layer])
         return [unit_length(embedded.pop(0).popitem()[1]) for _ in clips]
 
     def __call__(
@@ -112,7 +151,7 @@ class Scorer:
         target_lengths: Lengths = None,
     ) -> Tensor:
         """Precision, recall and F1 of each pair, as (pairs, 3)."""
-        generated, references = pair_up(preds, target, preds_lengths, target_lengths)
+        generated, references = self.pair_up(preds, target, preds_lengths, target_lengths)
         if not generated:
             return torch.empty(0, 3, dtype=torch.float32, device=device)
         extractor, step = self.holder.get(device), pairs_at_once(device)
@@ -121,28 +160,26 @@ class Scorer:
             earlier = {}
         latest, parts = {}, []
         for start in range(0, len(generated), step):
-            preds_clips, target_clips = (
-                self.load(side[start : start + step], device) for side in (generated, references)
-            )
-            keys = _pair_keys(preds_clips, target_clips)
-            latest[keys] = earlier[keys] if keys in earlier else self.score(preds_clips, target_clips, device, keys)
+            sides = (self.load(side[start : start + step], device) for side in (generated, references))
+            pairs = list(map(self.scored_part, *sides))
+            keys = pair_keys(pairs)
+            latest[keys] = earlier[keys] if keys in earlier else self.score(pairs, device, keys)
             parts.append(latest[keys])
         _LATEST[extractor] = self.settings, latest
         scores = torch.cat(parts)
         finite = scores[:, :2].isfinite().all(1).tolist()
         if not all(finite):
-            raise overflow_error(generated[finite.index(False)][0], references[finite.index(False)][0])
+            raise overflow_error(generated[finite.index(False)].label, references[finite.index(False)].label)
         return scores
 
-    def score(
-        self, generated: list[Tensor], references: list[Tensor], device: torch.device, keys: PairKeys = ()
-    ) -> Tensor:
-        """(pairs, 3) for clips from `load`. A pair on which the network overflowed is NaN."""
-        keys, powers, terms = keys or _pair_keys(generated, references), needed_powers(self.p, self.lam), []
+    def score(self, pairs: Sequence[tuple[Tensor, Tensor]], device: torch.device, keys: PairKeys = ()) -> Tensor:
+        """(pairs, 3) for pairs from `scored_part`. One on which the network overflowed is NaN."""
+        _, p, lam = self.scoring(device)
+        keys, powers, terms = keys or pair_keys(pairs), needed_powers(p, lam), []
         tokens: dict[bytes, Tensor] = {}
         with evaluating(device):
-            for part in runs([len(a) + len(b) for a, b in zip(generated, references, strict=True)]):
-                clips = {keys[k][side]: (generated, references)[side][k] for k in part for side in (0, 1)}
+            for part in runs([len(generated) + len(reference) for generated, reference in pairs]):
+                clips = {keys[k][side]: pairs[k][side] for k in part for side in (0, 1)}
                 tokens = {key: tokens[key] for key in clips if key in tokens}
                 tokens |= {key: hit for key in clips if (hit := self.cache.get((device, key))) is not None}
                 missing = [key for key in clips if key not in tokens]
@@ -150,21 +187,23 @@ class Scorer:
                 for preds, target in keys[part.start : part.stop]:
                     self.cache.put((device, target), tokens[target])
                     terms.append(score_terms(tokens[preds], tokens[target], powers, self.arithmetic)[:, 0])
-            return torch.stack(mix_terms(torch.stack(terms), self.lam, self.arithmetic), 1)
+            return torch.stack(mix_terms(torch.stack(terms), lam, self.arithmetic), 1)
 
 
-def _pair_keys(generated: list[Tensor], references: list[Tensor]) -> PairKeys:
-    keys = fingerprints(generated + references)
-    return tuple(zip(keys[: len(generated)], keys[len(generated) :], strict=True))
+def pair_keys(pairs: Sequence[tuple[Tensor, Tensor]]) -> PairKeys:
+    keys = fingerprints([clip for pair in pairs for clip in pair])
+    return tuple(zip(keys[::2], keys[1::2], strict=True))
 
 
-def pair_up(
-    preds: Audio, target: Audio, preds_lengths: Lengths = None, target_lengths: Lengths = None
-) -> tuple[Named, Named]:
-    generated, references = split_batch(preds, "preds", preds_lengths), split_batch(target, "target", target_lengths)
-    if len(generated) != len(references):
-        raise ValueError(f"`preds` has {len(generated)} clips but `target` has {len(references)}.")
-    return generated, references
+def _pair_of_rates(sample_rate: SampleRates) -> tuple[int | None, int | None]:
+    if not isinstance(sample_rate, tuple | list):
+        check_sample_rate(sample_rate)
+        return sample_rate and int(sample_rate), sample_rate and int(sample_rate)
+    if len(sample_rate) != 2 or None in sample_rate:
+        raise ValueError(f"`sample_rate` must be one rate, or those of `preds` and `target`, but got {sample_rate}.")
+    for rate in sample_rate:
+        check_sample_rate(rate)
+    return int(sample_rate[0]), int(sample_rate[1])
 
 
 def pairs_at_once(device: torch.device) -> int:

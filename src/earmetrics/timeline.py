@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics.batches import Clip, device_of
+from earmetrics._audio.batches import Clip, device_of
 from earmetrics.extractors.registry import Source
 from earmetrics.functional.bert_score import match_tokens
 from earmetrics.runtime import evaluating
-from earmetrics.scorer import Scorer, overflow_error, pair_up
+from earmetrics.scorer import Scorer, overflow_error
 from earmetrics.summaries.plotting import axes
 
 
@@ -45,16 +45,18 @@ def similarity_timeline(preds: Clip, target: Clip, *, extractor: Source = "ast",
 
 
 def timeline(scorer: Scorer, preds: Clip, target: Clip, device: torch.device) -> Timeline:
-    (generated,), (reference,) = pair_up([preds], [target])
-    clips, network = scorer.load([generated, reference], device), scorer.holder.get(device)
+    (generated,), (reference,) = scorer.pair_up([preds], [target])
+    clips = scorer.scored_part(*scorer.load([generated, reference], device))
+    network, layer = scorer.holder.get(device), scorer.scoring(device).layer
+    step = None if layer is None else network.step_at(layer)
     curves = []
     with evaluating(device):
         preds_tokens, target_tokens = scorer.tokens(clips, device)
         for clip, matches in zip(clips, match_tokens(preds_tokens, target_tokens, [math.inf], "exact"), strict=True):
             curve = matches.best.view(-1, network.tokens_per_step).mean(1).cpu()
             if not curve.isfinite().all():
-                raise overflow_error(generated[0], reference[0])
-            if network.step_seconds and network.audio_format.sample_rate:  # AST's padding is no moment of the clip.
-                curve = curve[: math.ceil(len(clip) / round(network.audio_format.sample_rate * network.step_seconds))]
+                raise overflow_error(generated.label, reference.label)
+            if step and network.audio_format.sample_rate:  # AST's padding is no moment of the clip.
+                curve = curve[: math.ceil(len(clip) / round(network.audio_format.sample_rate * step))]
             curves.append(curve)
-    return Timeline(curves[0], curves[1], network.step_seconds)
+    return Timeline(curves[0], curves[1], step)

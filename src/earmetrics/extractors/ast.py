@@ -7,17 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.base import TransformerExtractor, Window, cover
-from earmetrics.extractors.checkpoints import Checkpoint, from_hub, read_config
+from earmetrics.extractors.checkpoints import Checkpoint, from_hub, read_config, read_preprocessing
 from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
 
 HUB_NAME = "MIT/ast-finetuned-audioset-10-10-0.4593"
 _REVISION = "f826b80d28226b62986cc218e5cec390b1096902"
 _SHA256 = "ae0c1e2ad4e1381d851fa9bf298ba13ebc9c5a914cdee2dbe427a6583869924d"
 
-_RATE, _FRAME, _HOP, _FFT, _PATCH = 16000, 400, 160, 512, 16
+_FRAME_MS, _HOP_MS, _PATCH = 25, 10, 16
 _SPECIAL_TOKENS = 2
 _EPS = 1e-6  # As trained. The hub's config.json says 1e-12.
 
@@ -46,22 +46,31 @@ def download() -> Path:
 class AST(TransformerExtractor):
     """Tokens are the patches, in order of time and then of frequency."""
 
-    audio_format = AudioFormat(_RATE, _FRAME)
-
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype, *, score_padding: bool = True) -> None:
         from torchaudio.compliance.kaldi import get_mel_banks
 
         checkpoint = Checkpoint(path, device, _RENAMES)
         # The authors' file has no settings; any JSON beside it belongs to something else.
         original = "blocks.0.attn.qkv.weight" in checkpoint
-        config = {} if original else read_config(path) | read_config(path, "preprocessor_config.json")
+        config = {} if original else read_config(path) | read_preprocessing(path)
         self.device, self.files, self.score_padding = device, checkpoint.files, score_padding
-        self.mean, self.std = config.get("mean", -4.2677393), config.get("std", 4.5689974)
+        for name, supported in (("hidden_act", "gelu"), ("patch_size", _PATCH)):
+            if config.get(name, supported) != supported:
+                raise WeightsError(
+                    f"{path} is an AST with {name}={config[name]!r}, but only {supported!r} is supported."
+                )
+        rate = config.get("sampling_rate", 16000)
+        self.frame, self.hop = rate * _FRAME_MS // 1000, rate * _HOP_MS // 1000
+        self.fft = 2 ** (self.frame - 1).bit_length()
+        self.audio_format = AudioFormat(rate, self.frame)
+        self.mean, self.scale = 0.0, 1.0
+        if config.get("do_normalize", True):
+            self.mean, self.scale = config.get("mean", -4.2677393), 2 * config.get("std", 4.5689974)
         self.frames, bands = config.get("max_length", 1024), config.get("num_mel_bins", 128)
         self.time_stride, self.band_stride = config.get("time_stride", 10), config.get("frequency_stride", 10)
         self.tokens_per_step = (bands - _PATCH) // self.band_stride + 1
         self.steps = self._steps(self.frames)
-        self.step_seconds = self.time_stride * _HOP / _RATE
+        self.step_seconds = self.time_stride * self.hop / rate
 
         positions = checkpoint["pos_embed"][0]
         if len(positions) != _SPECIAL_TOKENS + self.tokens_per_step * self.steps:
@@ -73,8 +82,8 @@ class AST(TransformerExtractor):
         heads = config.get("num_attention_heads", positions.shape[1] // 64)
         self.transformer = Transformer(checkpoint, "blocks", names, heads=heads, eps=_EPS, dtype=dtype)
         self.final_norm = LayerNorm(checkpoint, "norm", _EPS)
-        self.taper = torch.hann_window(_FRAME, periodic=False, device=device)
-        self.mel = F.pad(get_mel_banks(bands, _FFT, _RATE, 20, 0, 100, -500, 1)[0], (0, 1)).T.to(device)
+        self.taper = torch.hann_window(self.frame, periodic=False, device=device)
+        self.mel = F.pad(get_mel_banks(bands, self.fft, rate, 20, 0, 100, -500, 1)[0], (0, 1)).T.to(device)
 
     def _steps(self, frames: int) -> int:
         return max(frames - _PATCH, 0) // self.time_stride + 1
@@ -83,22 +92,22 @@ class AST(TransformerExtractor):
         return (steps - 1) * self.time_stride + _PATCH
 
     def windows(self, clip: Tensor) -> Iterator[Window]:
-        frames = 1 + (len(clip) - _FRAME) // _HOP
+        frames = 1 + (len(clip) - self.frame) // self.hop
         steps = self.steps if self.score_padding else min(self.steps, self._steps(frames))
         # The patches reach 1,016 of a window's 1,024 frames. Laying windows by that span leaves no frame out.
         span, size = self._span(steps), _SPECIAL_TOKENS + steps * self.tokens_per_step
         length = frames if frames > self.frames else span
         for start, new in cover(length, span, steps * self.time_stride, self.time_stride):
-            data = clip[start * _HOP : (start + span - 1) * _HOP + _FRAME]
+            data = clip[start * self.hop : (start + span - 1) * self.hop + self.frame]
             yield Window(data, size, slice(size - (new or steps) * self.tokens_per_step, None))
 
     def log_mels(self, waveforms: Sequence[Tensor]) -> Sequence[Tensor]:
         """Kaldi's filter bank, as (frames, bands) for each waveform, in one transform."""
-        framed = [waveform.unfold(0, _FRAME, _HOP) for waveform in waveforms]
+        framed = [waveform.unfold(0, self.frame, self.hop) for waveform in waveforms]
         frames = torch.cat(framed)
         frames -= frames.mean(1, keepdim=True)
         frames -= 0.97 * torch.cat([frames[:, :1], frames[:, :-1]], 1)
-        power = torch.fft.rfft(frames * self.taper, _FFT).abs().square()
+        power = torch.fft.rfft(frames * self.taper, self.fft).abs().square()
         return (power @ self.mel).clamp(min=torch.finfo(torch.float32).eps).log().split([len(f) for f in framed])
 
     def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
@@ -106,7 +115,7 @@ class AST(TransformerExtractor):
         for window, mel in zip(windows, self.log_mels([window.data for window in windows]), strict=True):
             span = self._span((window.size - _SPECIAL_TOKENS) // self.tokens_per_step)
             # The published metric pads before it normalises, so padding is not silence.
-            mel = (F.pad(mel, (0, 0, 0, span - len(mel))) - self.mean) / (2 * self.std)
+            mel = (F.pad(mel, (0, 0, 0, span - len(mel))) - self.mean) / self.scale
             grid = mel.unfold(1, _PATCH, self.band_stride).unfold(0, _PATCH, self.time_stride)
             patches.append(grid.reshape(-1, _PATCH * _PATCH))
         embedded = self.patch(torch.cat(patches)).split([len(rows) for rows in patches])

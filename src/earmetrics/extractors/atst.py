@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.extractors.base import Emit, Layer, TransformerExtractor, Window
 from earmetrics.extractors.checkpoints import Checkpoint, from_url
 from earmetrics.extractors.mel import MelPower

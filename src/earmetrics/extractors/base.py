@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.extractors.transformer import LayerNorm, Transformer
 from earmetrics.runtime import evaluating
 
@@ -19,6 +19,15 @@ Layer = int | str
 Emit = Callable[[Layer, Sequence[Tensor]], None]
 
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 2048, 32768
+
+
+class Preset(NamedTuple):
+    """An extractor's defaults, and its layers if known before it loads. Without a layer, the last is scored."""
+
+    layers: Sequence[Layer] = ()
+    layer: Layer | None = None
+    p: float = 106.0
+    lam: float = 1.0
 
 
 class Window(NamedTuple):
@@ -37,6 +46,7 @@ class Extractor(ABC):
     layers: Sequence[Layer]
     """All layers, from the shallowest. Empty if they are only known once the network has run."""
     files: Sequence[Path] = ()
+    preset = Preset()
     step_seconds: float | None = None
     tokens_per_step: int = 1
     one_at_a_time = False
@@ -48,6 +58,10 @@ class Extractor(ABC):
     @abstractmethod
     def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
         """Run only as deep as `layers` need, and emit each one's kept (tokens, dim) for every window."""
+
+    def step_at(self, layer: Layer) -> float | None:
+        """The seconds between a layer's steps, if they are known."""
+        return self.step_seconds
 
     def embed(self, clips: Sequence[Tensor], layers: Sequence[Layer]) -> list[dict[Layer, Tensor]]:
         """Each clip's float32 (tokens, dim) by layer. No layers means all."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.extractors.base import Emit, Extractor, Layer, Window
 from earmetrics.extractors.checkpoints import Checkpoint
 from earmetrics.extractors.mel import MelPower

@@ -54,5 +54,8 @@ class EmbeddingCache:
             while self.size > self.capacity:
                 self.size -= self._entries.popitem(last=False)[1].nbytes
 
+    def __deepcopy__(self, memo: dict) -> "EmbeddingCache":
+        return self
+
     def __reduce__(self) -> tuple:
         return type(self), (self.capacity,)

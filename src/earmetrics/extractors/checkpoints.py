@@ -5,12 +5,16 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.request import urlretrieve
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from earmetrics import __version__
 from earmetrics.checks import WeightsError
@@ -20,6 +24,7 @@ _WEIGHT_FILES = (
     ("model.safetensors", "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model-*-of-*.bin"),
 )
+_SETTINGS_FILES = ["config.json", "preprocessor_config.json", "processor_config.json"]
 
 
 def local_weights(weights: str | os.PathLike | None) -> str | None:
@@ -36,13 +41,20 @@ def weight_files(path: Path) -> list[Path]:
     """The checkpoint itself, or the weights in a folder of the hub's layout."""
     files = [path] if path.is_file() else _weights_in(path)
     if not files:
-        raise WeightsError(f"{path} holds no model.safetensors or pytorch_model.bin. Pass a checkpoint as `weights=`.")
+        raise WeightsError(
+            f"{path} holds no whole model.safetensors or pytorch_model.bin. Pass a checkpoint as `weights=`."
+        )
     return files
 
 
 def _weights_in(folder: Path) -> list[Path]:
-    forms = (sorted(file for pattern in patterns for file in folder.glob(pattern)) for patterns in _WEIGHT_FILES)
-    return next(filter(None, forms), [])
+    """The files of the first form that is there whole."""
+    for patterns in _WEIGHT_FILES:
+        files = sorted(file for pattern in patterns for file in folder.glob(pattern))
+        counts = [int(shard[1]) for file in files if (shard := re.search(r"-of-(\d+)$", file.stem))]
+        if files and len(counts) >= max(counts, default=0):
+            return files
+    return []
 
 
 def from_hub(name: str, revision: str | None = None, sha256: str | None = None) -> Path:
@@ -50,11 +62,15 @@ def from_hub(name: str, revision: str | None = None, sha256: str | None = None) 
     from huggingface_hub import snapshot_download
 
     try:
+        # The settings come first, so that a download that is cut never leaves weights without them.
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_SETTINGS_FILES))
         for patterns in _WEIGHT_FILES:
-            wanted = [*patterns, "config.json", "preprocessor_config.json", f"{patterns[0]}.index.json"]
+            wanted = [*patterns, f"{patterns[0]}.index.json"]
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
             if _weights_in(folder):
                 break
+        else:
+            raise FileNotFoundError("it has no whole model.safetensors or pytorch_model.bin, or the hub is offline")
     except Exception as error:  # The client raises its own errors and those of its HTTP library.
         raise _download_failed(name, error) from error
     if sha256 is not None and file_sha256(weight_files(folder)) != sha256:
@@ -65,19 +81,33 @@ def from_hub(name: str, revision: str | None = None, sha256: str | None = None) 
 def from_url(url: str, name: str, sha256: str | None = None) -> Path:
     """The cached copy of a file. It gets its name only once it is whole and has passed the check."""
     path = Path(torch.hub.get_dir()) / "earmetrics" / name
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as scratch, tqdm(desc=name, unit="B", unit_scale=True) as bar:
+        draft = Path(scratch, path.name)
+
+        def advance(blocks: int, block_size: int, total: int) -> None:
+            bar.total = max(total, 0)
+            bar.update(blocks * block_size - bar.n)
+
         try:
-            torch.hub.download_url_to_file(url, str(path), hash_prefix=sha256)
-        except (OSError, RuntimeError) as error:
+            # Unlike torch's downloader, this raises if fewer bytes come than were announced.
+            urlretrieve(url, draft, advance)
+            if sha256 not in (None, digest := sha256 and file_sha256([draft])):
+                raise OSError(f"invalid hash: its SHA-256 is {digest}")
+        except (OSError, HTTPException) as error:
             raise _download_failed(url, error) from error
+        draft.replace(path)
     return path
 
 
-def _download_failed(source: str, error: Exception) -> WeightsError:
-    cause = str(error).strip().partition("\n")[0]
+def _download_failed(source: str, error: BaseException) -> WeightsError:
+    """The hub's client says on a later line, or in the error behind its own, that a model is gated or unknown."""
+    causes = (f"{type(cause).__name__}: {cause}" for cause in (error.__cause__, error) if cause is not None)
+    text = " ".join(" ".join(causes).split())
     return WeightsError(
-        f"Could not download {source} ({cause}). Pass a local copy as `weights=` (--weights on the command line)."
+        f"Could not download {source} ({text}). Pass a local copy as `weights=` (--weights on the command line)."
     )
 
 
@@ -106,6 +136,13 @@ def read_config(path: Path, name: str = "config.json") -> dict[str, Any]:
         return json.loads(file.read_bytes()) if file.exists() else {}
     except ValueError as error:
         raise WeightsError(f"{file} is not valid JSON: {error}") from error
+
+
+def read_preprocessing(path: Path) -> dict[str, Any]:
+    """A model's settings for its audio. transformers 5 nests them in a processor's file, which then takes priority."""
+    processor = read_config(path, "processor_config.json")
+    nested = processor.get("feature_extractor") or processor.get("audio_processor")
+    return nested or read_config(path, "preprocessor_config.json")
 
 
 def read_tensors(files: Sequence[Path]) -> dict[str, Tensor]:

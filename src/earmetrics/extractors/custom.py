@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from earmetrics.audio import AudioFormat, check_sample_rate
+from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.limits import check_sample_rate
 from earmetrics.checks import check_integer
 from earmetrics.extractors.base import Emit, Extractor, Layer, Window, check_layer
-from earmetrics.runtime import evaluating, own_randomness
+from earmetrics.precision import with_cudnn_flag
+from earmetrics.runtime import evaluating, move_and_cast, own_randomness
 
 
 class Probe:
@@ -54,6 +56,7 @@ class Probe:
             outputs[name] = features.reshape(len(waveforms), -1, features.shape[-1]).clone()
 
         with ExitStack() as hooks:
+            hooks.enter_context(self.model.register_forward_pre_hook(lambda *_: outputs.clear()))
             for name in self.layers:
                 hooks.enter_context(self.model.get_submodule(name).register_forward_hook(partial(read, name)))
             call_safely(self.model, waveforms)
@@ -72,7 +75,7 @@ def call_safely(function: Callable, waveforms: Tensor) -> Any:
         for part, _ in modes:
             part.training = False
         with evaluating(like.device), own_randomness(like.device):
-            return function(waveforms.to(like, copy=True))
+            return with_cudnn_flag(lambda: function(move_and_cast(waveforms, like.device, like.dtype).clone()))
     finally:
         for part, training in modes:
             part.training = training

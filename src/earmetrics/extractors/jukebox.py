@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.base import Emit, Extractor, Layer, Window, waveform_windows
 from earmetrics.extractors.checkpoints import from_url, read_tensors

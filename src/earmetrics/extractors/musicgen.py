@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.extractors.base import Emit, Layer, Window
 from earmetrics.extractors.checkpoints import weight_files
 from earmetrics.extractors.hooked import HookedExtractor, load_pretrained

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 
 from earmetrics.checks import WeightsError, check_choice
 from earmetrics.extractors import ast, atst, byol_a, jukebox, wav2vec2
-from earmetrics.extractors.base import Extractor, Layer
+from earmetrics.extractors.base import Extractor, Preset
 from earmetrics.extractors.checkpoints import from_hub, local_weights, read_config
 from earmetrics.extractors.custom import CallableExtractor, Probe
 from earmetrics.extractors.hooked import TransformersEncoder
@@ -21,16 +21,7 @@ Source = str | os.PathLike | Callable
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
-class Preset(NamedTuple):
-    """What is known of an extractor before it loads. Without a layer, its last one is scored."""
-
-    layers: Sequence[Layer] = ()
-    layer: Layer | None = None
-    p: float = 106.0
-    lam: float = 1.0
-
-
-_AST, _AST_KIND = Preset(range(1, 14), 13, 106.0, -3.5), "audio-spectrogram-transformer"
+_AST, _AST_KIND = Preset(range(1, 14), lam=-3.5), "audio-spectrogram-transformer"
 PRESETS = {
     "ast": _AST,
     ast.HUB_NAME: _AST,
@@ -43,6 +34,20 @@ PRESETS = {
     "openai/whisper-small": Preset(range(1, 14), 10),
     "facebook/wav2vec2-base-960h": Preset(range(1, 13), 5),
 }
+# A checkpoint's configuration chooses its preset, so that neither its name nor its folder matters.
+_CONFIGURATIONS: dict[str, dict] = {
+    ast.HUB_NAME: {"model_type": _AST_KIND},
+    "openai/whisper-tiny": {"model_type": "whisper", "d_model": 384, "encoder_layers": 4},
+    "openai/whisper-base": {"model_type": "whisper", "d_model": 512, "encoder_layers": 6},
+    "openai/whisper-small": {"model_type": "whisper", "d_model": 768, "encoder_layers": 12},
+    "facebook/wav2vec2-base-960h": {"model_type": "wav2vec2", "hidden_size": 768, "num_hidden_layers": 12},
+}
+
+
+def _preset_of(path: Path) -> Preset:
+    config = read_config(path)
+    names = (name for name, marks in _CONFIGURATIONS.items() if marks.items() <= config.items())
+    return next((PRESETS[name]._replace(layers=()) for name in names), Preset())
 
 
 class ExtractorRecipe(NamedTuple):
@@ -58,11 +63,17 @@ class ExtractorRecipe(NamedTuple):
     def preset(self) -> Preset:
         if not isinstance(self.source, str):
             return Preset(self.source.layers) if isinstance(self.source, Probe) else Preset()
-        if os.path.isabs(self.source) and read_config(Path(self.source)).get("model_type") == _AST_KIND:
-            return Preset(p=_AST.p, lam=_AST.lam)
+        if "/" in self.source and self.source != ast.HUB_NAME and (self.weights or os.path.isabs(self.source)):
+            return _preset_of(Path(self.weights or self.source))
         return PRESETS.get(self.source, Preset())
 
     def load(self, device: torch.device) -> Extractor:
+        extractor = self._load(device)
+        is_unknown = isinstance(self.source, str) and self.source not in PRESETS
+        extractor.preset = _preset_of(extractor.files[0]) if is_unknown else self.preset
+        return extractor
+
+    def _load(self, device: torch.device) -> Extractor:
         if not isinstance(self.source, str):
             return CallableExtractor(self.source, device)
         path = Path(self.weights) if self.weights else None

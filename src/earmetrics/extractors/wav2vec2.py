@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.extractors.base import TransformerExtractor, Window, waveform_windows
-from earmetrics.extractors.checkpoints import Checkpoint, read_config
+from earmetrics.extractors.checkpoints import Checkpoint, read_config, read_preprocessing
 from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
 
 WINDOW_SECONDS = 30
@@ -45,7 +45,7 @@ def receptive_field(kernels: Sequence[int], strides: Sequence[int]) -> int:
 class Wav2Vec2(TransformerExtractor):
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype) -> None:
         checkpoint, config = Checkpoint(path, device, _RENAMES), read_config(path)
-        preprocessing = read_config(path, "preprocessor_config.json")
+        preprocessing = read_preprocessing(path)
         self.device, self.dtype, self.files = device, dtype, checkpoint.files
         self.standardise = preprocessing.get("do_normalize", True)
         self.rate, self.strides = preprocessing.get("sampling_rate", 16000), config["conv_stride"]

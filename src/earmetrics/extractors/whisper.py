@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.extractors.base import TransformerExtractor, Window, waveform_windows
 from earmetrics.extractors.checkpoints import Checkpoint, read_config
 from earmetrics.extractors.mel import MelPower

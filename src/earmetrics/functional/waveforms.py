@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from earmetrics.batches import Audio, Lengths, device_of
+from earmetrics._audio.batches import Audio, Lengths, device_of
 from earmetrics.functional.bert_score import Scores
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def audio_bert_score(
     from earmetrics.scorer import Scorer
 
     scorer, device = Scorer(extractor, **options), device_of(preds)
-    if isinstance(scorer.recipe.source, str):
+    if not callable(extractor):
         key = scorer.holder.get(device), scorer.settings, scorer.cache.capacity
         scorer = _latest.get(key, scorer)
         _latest.clear()

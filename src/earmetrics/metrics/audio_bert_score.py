@@ -6,13 +6,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from earmetrics.batches import Audio, Lengths
+from earmetrics._audio.batches import Audio, Lengths
 from earmetrics.checks import check_choice
 from earmetrics.extractors.base import Layer
 from earmetrics.extractors.registry import Source
 from earmetrics.functional.bert_score import Arithmetic, Scores
 from earmetrics.metrics.base import EarMetric, State
-from earmetrics.scorer import Scorer
+from earmetrics.scorer import SampleRates, Scorer
 from earmetrics.summaries.audio_bert_score import AudioBERTScoreSummary
 
 
@@ -26,11 +26,13 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         p: The power of the p-norm, from 1 to infinity. Defaults to 106.
         lam: The weight of the maximum against the p-norm. Defaults to -3.5 for AST, otherwise to 1.
         score: Which mean `compute` returns.
-        sample_rate: Of tensors and arrays. Defaults to the extractor's own. Files bring theirs.
+        sample_rate: Of tensors and arrays that bring none, or a pair for `preds` and `target`. Defaults to the
+            extractor's own.
         weights: A local checkpoint or folder, instead of the download.
         dtype: Of the network's matrix products. Scoring is always float32.
         arithmetic: `"reference"` gives the authors' float32 result, underflow included.
-        score_padding: Whether AST pads a short clip to 10.24 s and scores the padding, as published.
+        score_padding: Whether to score AST's padding to 10.24 s, and exact zeros after both clips have ended.
+            Defaults to True under `arithmetic="reference"`, as published, and otherwise to False.
         cache_mb: The cap, in MiB on the metric's device, of the cache of references' embeddings.
         kwargs: The options of `torchmetrics.Metric`.
 
@@ -53,11 +55,11 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         p: float | None = None,
         lam: float | None = None,
         score: Literal["f1", "precision", "recall"] = "f1",
-        sample_rate: int | None = None,
+        sample_rate: SampleRates = None,
         weights: str | os.PathLike | None = None,
         dtype: torch.dtype = torch.float32,
         arithmetic: Arithmetic = "exact",
-        score_padding: bool = True,
+        score_padding: bool | None = None,
         cache_mb: float = 512,
         **kwargs: Any,
     ) -> None:
@@ -75,7 +77,7 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
             cache_mb=cache_mb,
         )
         # `score` is left out of the settings, so that a collection of all three keeps one state.
-        super().__init__({"scores": State(torch.float64, "rows")}, scorer.settings, **kwargs)
+        super().__init__({"scores": State(torch.float64, "rows")}, scorer.settings, scorer.holder, **kwargs)
         self.scorer, self.score = scorer, score
 
     def update(
@@ -84,7 +86,8 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         """Score pairs of generated and reference audio.
 
         Args:
-            preds: (time,), (batch, time), (batch, channels, time), a path, or a list of clips or paths.
+            preds: (time,), (batch, time), (batch, channels, time), one clip, or a list of clips. A clip is a path,
+                an array, `(array, rate)`, a dict with `array` and `sampling_rate`, or a decoder of `datasets`.
             target: Likewise, with as many clips. Their lengths may differ from those of `preds`.
             preds_lengths: The real number of samples in each clip of a padded batch.
             target_lengths: Likewise for `target`.

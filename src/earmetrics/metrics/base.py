@@ -15,8 +15,11 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
+from earmetrics import __version__
 from earmetrics.checks import NotEnoughDataError
-from earmetrics.runtime import float64_device
+from earmetrics.extractors.checkpoints import provenance
+from earmetrics.extractors.holder import Holder
+from earmetrics.runtime import float64_device, move_and_cast
 
 SummaryT = TypeVar("SummaryT")
 Reduction = Literal["rows", "sum", "max"]
@@ -36,13 +39,16 @@ class EarMetric(Metric, Generic[SummaryT]):
     Args:
         states: The states by name.
         settings: All that makes this metric's states differ from those of another of its class.
+        holder: Of its network, if it has one.
         kwargs: The options of `torchmetrics.Metric`.
     """
 
     is_differentiable = False
     full_state_update = False
 
-    def __init__(self, states: Mapping[str, State], settings: Sequence[object], **kwargs: Any) -> None:
+    def __init__(
+        self, states: Mapping[str, State], settings: Sequence[object], holder: Holder | None = None, **kwargs: Any
+    ) -> None:
         # With a cached result, an idle rank would skip the sync that the other ranks wait in.
         if kwargs.setdefault("compute_with_cache", False):
             raise ValueError("`compute_with_cache` must stay False: a cached result can hang a distributed run.")
@@ -50,10 +56,18 @@ class EarMetric(Metric, Generic[SummaryT]):
         self._states = dict(states)
         for name in states:
             self.add_state(name, [], dist_reduce_fx="cat")
-        # MetricCollection merges metrics whose states have equal names and close values, so the name must differ.
-        digest = hashlib.sha256(repr([type(self).__name__, *map(_identity, settings)]).encode()).hexdigest()
-        self._marker = f"settings_{digest[:16]}"
-        self.add_state(self._marker, [], dist_reduce_fx="cat")
+        self._holder, self._marker = holder, ""
+        self._digest = hashlib.sha256(repr([type(self).__name__, *map(_identity, settings)]).encode()).hexdigest()
+        self._mark()
+
+    def _mark(self) -> None:
+        """MetricCollection merges metrics whose states have equal names and close values, so one name must differ."""
+        marker = f"settings_{self._digest[:16]}_{self._holder.copy_id if self._holder else 0}"
+        if marker != self._marker:
+            for table in (self._defaults, self._persistent, self._reductions):
+                table.pop(self._marker, None)
+            self._marker = marker
+            self.add_state(marker, [], dist_reduce_fx="cat")
 
     @abstractmethod
     def _value(self) -> Tensor:
@@ -81,6 +95,12 @@ class EarMetric(Metric, Generic[SummaryT]):
                 raise NotEnoughDataError(f"{type(self).__name__} has no data to summarise: call `update` first.")
             return self._summary(**options)
 
+    def provenance(self) -> dict[str, Any]:
+        """What identifies the network, for the record of a result: its dtype and its weights' SHA-256. It loads."""
+        if self._holder is None:
+            return {"earmetrics": __version__}
+        return provenance(self._holder.get(self.device).files, self._holder.recipe.dtype)
+
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or a series of them, by default the current one, and return the figure and axes."""
         figure, ax = self._plot(val, ax)
@@ -90,6 +110,7 @@ class EarMetric(Metric, Generic[SummaryT]):
         """Accumulate a batch and return the metric of that batch alone."""
         if self._is_synced:
             raise TorchMetricsUserError("A synced metric takes no data: call `unsync` first.")
+        self._mark()
         earlier, count = self.metric_state, self._update_count
         self._assign({name: [] for name in self._states})
         try:
@@ -108,6 +129,7 @@ class EarMetric(Metric, Generic[SummaryT]):
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the data of another metric with the same settings, or of its `metric_state`."""
         incoming = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
+        self._mark()
         if self._marker not in incoming:
             raise ValueError(f"Only the state of a {type(self).__name__} with the same settings can be merged.")
         self._merge(incoming)
@@ -122,6 +144,14 @@ class EarMetric(Metric, Generic[SummaryT]):
     def persistent(self, mode: bool = False) -> None:
         """Choose whether `state_dict` holds the accumulated data."""
         self._persistent.update(dict.fromkeys(self._states, mode))
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self._assign({name: [self._migrated(name, part) for part in getattr(self, name)] for name in self._states})
+
+    def _migrated(self, name: str, part: Tensor) -> Tensor:
+        """A part of a saved state, of any release, in today's form."""
+        return part
 
     @property
     def _state_device(self) -> torch.device:
@@ -154,7 +184,7 @@ class EarMetric(Metric, Generic[SummaryT]):
         """Reduce without writing in place, which tensors made in inference mode forbid."""
         merged: list[Tensor] = []
         for part in parts:
-            part = part.to(self._state_device, self._states[name].dtype)
+            part = move_and_cast(part, self._state_device, self._states[name].dtype)
             if merged and part.shape[1:] != merged[-1].shape[1:]:
                 raise ValueError(
                     f"Each item's {name} must keep the shape {tuple(merged[-1].shape[1:])} "
@@ -199,6 +229,7 @@ class EarMetric(Metric, Generic[SummaryT]):
     def _wrap_update(self, update: Callable) -> Callable:
         @functools.wraps(update)
         def counted_if_accepted(*args: Any, **kwargs: Any) -> None:
+            self._mark()
             update(*args, **kwargs)
             self.__dict__["_update_count"] += 1
 

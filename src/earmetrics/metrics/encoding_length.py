@@ -72,3 +72,9 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
 
     def _summary(self) -> EncodingLengthSummary:  # type: ignore[override]
         return EncodingLengthSummary.of(self.counter, LengthCounts(*self._total("counts").tolist()))
+
+    def _migrated(self, name: str, part: Tensor) -> Tensor:
+        """Format 1 ends with the drum and moved notes. It did not count what a miditok tokenizer drops."""
+        if len(part) == len(LengthCounts._fields):
+            return part
+        return torch.cat([part, part[-2:-1] * isinstance(self.counter.encoding, str)])

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics.audio import check_sample_rate
-from earmetrics.batches import Audio, Lengths, load_clips, split_batch
+from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
+from earmetrics._audio.limits import check_sample_rate
 from earmetrics.extractors.base import Layer
 from earmetrics.extractors.holder import Holder
 from earmetrics.extractors.registry import Source, extractor_recipe
@@ -83,9 +83,10 @@ class Helicality(EarMetric[HelicalitySummary]):
         elif (weights, sample_rate, dtype) != (None, None, torch.float32):
             raise ValueError("`weights`, `sample_rate` and `dtype` need an `extractor`.")
         states = {"features": State(torch.float64, "sum"), "counts": State(torch.int64, "sum")}
-        super().__init__(states, (recipe, tuple(numbers.tolist()), options, sample_rate), **kwargs)
+        holder = Holder(recipe) if recipe else None
+        super().__init__(states, (recipe, tuple(numbers.tolist()), options, sample_rate), holder, **kwargs)
         self.pitches, self.options, self.sample_rate = tuple(numbers.tolist()), options, sample_rate
-        self.holder = Holder(recipe) if recipe else None
+        self.holder = holder
         self.layers: tuple[Layer, ...] = tuple(recipe.preset.layers) if recipe else ()
 
     def update(self, features: Audio, pitch: Pitches, lengths: Lengths = None) -> None:
@@ -98,7 +99,7 @@ class Helicality(EarMetric[HelicalitySummary]):
         """
         if self.holder is None and lengths is not None:
             raise ValueError("`lengths` is for audio, which needs an `extractor`.")
-        notes: Any = features if self.holder is None else split_batch(features, "waveforms", lengths)
+        notes: Any = features if self.holder is None else split_batch(features, "waveforms", lengths, self.sample_rate)
         if pitch is None:
             raise ValueError("`pitch` must give each note's MIDI number.")
         numbers = pitch_numbers(pitch, len(notes)).to(self._state_device)
@@ -109,7 +110,8 @@ class Helicality(EarMetric[HelicalitySummary]):
             return
         if self.holder is not None:
             extractor = self.holder.get(self.device)
-            notes, layers = extractor.pool(load_clips(notes, self.sample_rate, extractor.audio_format, self.device))
+            clips = load_clips(notes, extractor.audio_format.or_at(self.sample_rate), self.device)
+            notes, layers = extractor.pool([clip.samples for clip in clips])
         # A product, since `index_add` on a GPU adds in an order that varies from run to run.
         sums = torch.tensordot(members.double(), layered(notes).to(self._state_device), 1)
         self._accumulate(features=sums, counts=members.sum(1))

@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics.attribution.study import Encoding, Study, concentration_options
-from earmetrics.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics.extractors.holder import Holder
 from earmetrics.functional.token_concentration import checked_labels, checked_tokens
 from earmetrics.metrics.base import EarMetric, State
@@ -67,15 +67,16 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             "tokens": State(recipe.row_dtype if recipe else torch.int64, "rows"),
             "labels": State(torch.int64, "rows"),
         }
-        super().__init__(states, (recipe, options), **kwargs)
-        self.options, self.holder = options, Holder(recipe) if recipe else None
+        holder = Holder(recipe) if recipe else None
+        super().__init__(states, (recipe, options), holder, **kwargs)
+        self.options, self.holder = options, holder
 
     @property
     def recipe(self) -> TokenizerRecipe | None:
         # Only the holder keeps it, or `clone` would copy the user's model.
         return cast(TokenizerRecipe, self.holder.recipe) if self.holder else None
 
-    def update(self, tokens: Audio, labels: Tensor, lengths: Lengths = None) -> None:
+    def update(self, tokens: Audio, labels: Any, lengths: Lengths = None) -> None:
         """Add labelled clips.
 
         Args:
@@ -88,12 +89,13 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
                 raise ValueError("`lengths` is for audio, which needs a `tokenizer`.")
             rows, labels = checked_tokens(tokens, labels, self.options.top_k)
         else:
-            named = split_batch(tokens, "waveforms", lengths)
+            named = split_batch(tokens, "waveforms", lengths, self.recipe.sample_rate)
             labels = checked_labels(labels, len(named))
             if not named:
                 return
             tokenizer = self.holder.get(self.device)
-            rows = tokenizer.rows(load_clips(named, self.recipe.sample_rate, tokenizer.audio_format, self.device))
+            clips = load_clips(named, tokenizer.audio_format.or_at(self.recipe.sample_rate), self.device)
+            rows = tokenizer.rows([clip.samples for clip in clips])
             if rows.dtype == torch.int64:
                 checked_tokens(rows, labels, self.options.top_k)
         if len(labels):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from earmetrics.audio import AudioFormat
+from earmetrics._audio.clips import AudioFormat
 from earmetrics.heap import keep_heap
 
 SIDE = 256
@@ -19,7 +19,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 
 def image_format(sample_rate: int) -> AudioFormat:
     """A clip must fill one window."""
-    return AudioFormat(sample_rate, min(_FFT, round(_WINDOW_SECONDS * sample_rate)), files_as_arrays=True)
+    return AudioFormat(sample_rate, min(_FFT, round(_WINDOW_SECONDS * sample_rate)))
 
 
 def spectrogram_images(clip: Any, sample_rate: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics.batches import Clip, device_of, load_clips, split_batch
+from earmetrics._audio.batches import Clip, device_of, load_clips, split_batch
 from earmetrics.checks import check_choice
 from earmetrics.extractors.holder import Holder
 from earmetrics.runtime import evaluating
@@ -44,7 +44,7 @@ def reconstruct(
     device = device_of(clip)
     encoder = Holder(tokenizer_recipe(tokenizer, sample_rate, weights)).get(device)
     assert isinstance(encoder, TiTok)
-    return round_trip(encoder, load_clips(split_batch([clip], "clip"), sample_rate, encoder.audio_format, device)[0])
+    return round_trip(encoder, load_clips(split_batch([clip], "clip"), encoder.audio_format, device)[0].samples)
 
 
 def round_trip(encoder: TiTok, clip: Tensor) -> Reconstruction:

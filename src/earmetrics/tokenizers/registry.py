@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics.audio import AudioFormat, check_sample_rate
+from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.limits import check_sample_rate
 from earmetrics.checks import check_choice
 from earmetrics.extractors.checkpoints import from_hub, local_weights
 from earmetrics.extractors.custom import call_safely
@@ -24,6 +25,8 @@ from earmetrics.tokenizers.titok import TiTok
 class CallableTokenizer:
     """Calls a function on one clip at a time, so that no clip can affect another."""
 
+    files = ()
+
     def __init__(self, function: Callable, device: torch.device) -> None:
         self.function, self.device = function, device
         self.audio_format = AudioFormat(getattr(function, "sample_rate", None))
@@ -36,6 +39,8 @@ class CallableTokenizer:
 
 
 class PatchTokenizer:
+    files = ()
+
     def __init__(self, sample_rate: int, device: torch.device) -> None:
         self.sample_rate, self.device, self.audio_format = sample_rate, device, image_format(sample_rate)
 

@@ -1,0 +1,1 @@
+"""Audio as users bring it, turned into checked mono tensors at one sample rate."""
