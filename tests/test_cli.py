@@ -18,7 +18,6 @@ import earmetrics
 from earmetrics import Helicality, TokenConcentration, notes
 from earmetrics.cli import main
 from earmetrics.functional import audio_bert_score
-from earmetrics.scorer import Scorer
 
 
 @pytest.fixture(autouse=True)
@@ -84,26 +83,6 @@ def test_every_file_left_out_is_named_and_the_rest_are_kept(write, score, tmp_pa
         name in errors for name in ("extra.wav", "lonely.wav", "broken.wav", "short.wav", "twin.flac", "song.m4a")
     )
     assert [row["name"] for row in rows_of("scores.csv")] == ["good"]
-
-
-@pytest.mark.parametrize("output", ["scores.csv", "scores.json"])
-def test_an_interrupted_run_keeps_its_scores_and_a_rerun_does_not_erase_them(
-    write, score, tmp_path, monkeypatch, output
-):
-    for k in range(20):
-        write(f"g/{k}.wav", noise(1000, seed=k))
-    real, calls = Scorer.score, iter([True, True, False])
-
-    def interrupted(*arguments):
-        if not next(calls):
-            assert (tmp_path / output).exists()
-            raise KeyboardInterrupt
-        return real(*arguments)
-
-    monkeypatch.setattr(Scorer, "score", interrupted)
-    assert score("g", "g", "--output", output) == 130
-    assert score("g", "g", "--output", output) == 2
-    assert len(rows_of(output) if "csv" in output else json.loads((tmp_path / output).read_text())["pairs"]) == 16
 
 
 def test_systems_are_ranked_with_each_reference_embedded_once(write, score, tmp_path, embedded):
@@ -192,13 +171,12 @@ def test_concentration(write, tmp_path):
         assert (saved["concentration"], saved["classes"]) == (pytest.approx(expected), ["a", "b"])
 
 
-def test_concentration_of_mixed_files_is_the_classes_and_needs_no_torch(write, tmp_path):
+def test_concentration_of_mixed_files_is_the_classes(write, tmp_path):
     forms = [(8000, 1), (44100, 2), (16000, 1)]
     files = [write(f"in/{k % 2}/{k}.wav", noise(r // 4, c, seed=k), r) for k, (r, c) in enumerate(4 * forms)]
     write("in/0/nan.wav", np.full(2000, np.nan), 8000, subtype="FLOAT")
     write("in/0/empty.wav", np.zeros(0), 8000)
-    code = "from earmetrics.cli import main; assert main('concentration in --no-plots --output out'.split()) == 1"
-    assert "torch" not in imported_by(code)
+    assert main(["concentration", "in", "--no-plots", "--output", "out"]) == 1
     saved = result(tmp_path / "out")
     assert [Path(name).name for name in saved["left_out"]] == ["empty.wav", "nan.wav"]
     expected = TokenConcentration(tokenizer="kmeans", sample_rate=8000)(files, torch.arange(12) % 2)

@@ -21,3 +21,8 @@ def find_files(folder: Path, suffixes: Collection[str]) -> tuple[list[Path], lis
 def comparable(name: str) -> str:
     """macOS stores accented names decomposed, and other systems composed."""
     return unicodedata.normalize("NFC", name)
+
+
+def printable(text: object, encoding: str = "utf-8") -> str:
+    """Text with an escape for whatever an encoding cannot hold, such as the bytes of a name that is not UTF-8."""
+    return str(text).encode(encoding, "backslashreplace").decode(encoding)

@@ -7,6 +7,7 @@ from importlib import import_module
 from types import ModuleType
 
 from earmetrics.cli.arguments import build_parser
+from earmetrics.files import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _load(arguments.command).run(arguments)
     except (ValueError, OSError, ImportError) as error:
-        print(f"earmetrics: error: {error}", file=sys.stderr)
+        print(f"earmetrics: error: {printable(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("earmetrics: interrupted", file=sys.stderr)

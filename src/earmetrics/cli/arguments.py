@@ -1,6 +1,6 @@
 """The command line's grammar."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
 from earmetrics import __version__
@@ -37,7 +37,9 @@ def _scoring(parser: ArgumentParser) -> None:
     parser.add_argument("--extractor", default="ast", help=f"{_EXTRACTORS} (default: %(default)s)")
     parser.add_argument("--arithmetic", choices=("exact", "reference"), default="exact")
     parser.add_argument(
-        "--no-score-padding", dest="score_padding", action="store_false", help="AST scores real frames only"
+        "--score-padding",
+        action=BooleanOptionalAction,
+        help="score AST's padding, and zeros after both clips end (default: only with --arithmetic reference)",
     )
     _network(parser)
 
@@ -66,6 +68,7 @@ def _score(parser: ArgumentParser) -> None:
 def _calibrate(parser: ArgumentParser) -> None:
     parser.add_argument("ratings", type=Path, help="a table with the columns generated, reference and a rating")
     parser.add_argument("--rating", help="the rating's column, if there are several")
+    parser.add_argument("--encoding", help="the table's, such as cp1252 (default: UTF-8, or its byte-order mark's)")
     parser.add_argument("--root", type=Path, help="the folder that file names start from (default: the table's)")
     _scoring(parser)
     parser.add_argument(
@@ -94,7 +97,7 @@ def _helicality(parser: ArgumentParser) -> None:
 def _concentration(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="audio files, in one sub-folder for each label")
     parser.add_argument("--pattern", help="a regular expression whose group is the label in a file's name")
-    parser.add_argument("--tokenizer", default="kmeans", help="kmeans (on the CPU), titok-b64, one-d-piece-b, ...")
+    parser.add_argument("--tokenizer", default="kmeans", help="kmeans, titok-b64, one-d-piece-b, ...")
     parser.add_argument("--encoding", choices=("onehot", "ordinal"), default="onehot")
     parser.add_argument("--top-k", type=int, default=40)
     parser.add_argument("--sample-rate", type=int, help="the rate to analyse at (default: the files' lowest)")

@@ -3,15 +3,20 @@
 from argparse import Namespace
 
 from earmetrics.calibration import calibrate
-from earmetrics.cli.common import Report, choose_device, network_options, print_table
+from earmetrics.cli.common import choose_device, network_options, print_table
+from earmetrics.cli.saving import Report
 from earmetrics.functional.bert_score import Scores
 from earmetrics.functional.selection import Setting
 from earmetrics.ratings import read_ratings
 
 
 def run(arguments: Namespace) -> int:
-    report = Report(arguments)
-    table = read_ratings(arguments.ratings, rating=arguments.rating, root=arguments.root)
+    with Report(arguments) as report:
+        return _run(arguments, report)
+
+
+def _run(arguments: Namespace, report: Report) -> int:
+    table = read_ratings(arguments.ratings, rating=arguments.rating, root=arguments.root, encoding=arguments.encoding)
     names = ("extractor", "objective", "folds", "trials", "arithmetic", "score_padding")
     options = {name: getattr(arguments, name) for name in names} | network_options(arguments)
     device = choose_device(arguments.device)

@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
-from earmetrics.cli.common import Report, note_ignored, print_table, warn
+from earmetrics.cli.common import note_ignored, print_table, warn
+from earmetrics.cli.saving import Report
 from earmetrics.files import find_files
 from earmetrics.midi.lengths import ENCODINGS, LengthCounts, length_counter
 from earmetrics.midi.notes import note_ids
@@ -14,7 +15,11 @@ from earmetrics.summaries.encoding_length import EncodingLengthSummary
 
 
 def run(arguments: Namespace) -> int:
-    report = Report(arguments)
+    with Report(arguments) as report:
+        return _run(arguments, report)
+
+
+def _run(arguments: Namespace, report: Report) -> int:
     options = arguments.notes_per_step, arguments.window, arguments.exact_midibert
     counters = [length_counter(encoding, *options) for encoding in ENCODINGS]
     files, ignored = find_files(arguments.folder, MIDI_SUFFIXES)

@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 from earmetrics import notes
 from earmetrics.checks import check_integer
-from earmetrics.cli.common import Report, choose_device, network_options, print_table
+from earmetrics.cli.common import choose_device, network_options, print_table
+from earmetrics.cli.saving import Report
 from earmetrics.extractors.checkpoints import provenance
 from earmetrics.extractors.holder import Holder
 from earmetrics.extractors.registry import extractor_recipe
@@ -34,7 +35,12 @@ _COLUMNS = {
 
 
 def run(arguments: Namespace) -> int:
-    report, device = Report(arguments), choose_device(arguments.device)
+    with Report(arguments) as report:
+        return _run(arguments, report)
+
+
+def _run(arguments: Namespace, report: Report) -> int:
+    device = choose_device(arguments.device)
     options = fit_options(arguments.bounds, arguments.refine_trials)
     check_integer("surrogates", arguments.surrogates, 0)
     if arguments.program is not None and arguments.sound_font is None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from earmetrics.audio import AUDIO_SUFFIXES
-from earmetrics.files import comparable, find_files
+from earmetrics._audio.decoding import find_audio
+from earmetrics.files import comparable
 
 
 class Group(NamedTuple):
@@ -50,7 +50,7 @@ def pair_files(systems: Sequence[Path], reference: Path) -> Pairing:
 
 
 def _by_name(folder: Path, pairing: Pairing) -> dict[str, Path]:
-    files, others = find_files(folder, AUDIO_SUFFIXES)
+    files, others = find_audio(folder)
     pairing.ignored.extend(others)
     named = defaultdict(list)
     for file in files:

@@ -1,7 +1,6 @@
 """`earmetrics score`: AudioBERTScore of files, for one system or several, on one process or under torchrun."""
 
 import math
-import os
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,21 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
 from tqdm import tqdm
 
-from earmetrics.cli.common import (
-    check_new,
-    choose_device,
-    network_options,
-    note_ignored,
-    print_table,
-    save_figure,
-    warn,
-)
+from earmetrics._audio.batches import NamedClip
+from earmetrics._audio.clips import Mono
+from earmetrics.cli.common import choose_device, network_options, note_ignored, print_table, warn
 from earmetrics.cli.pairing import Group, pair_files
+from earmetrics.cli.saving import check_output, save_figures
 from earmetrics.cli.score_file import FORMATS, Row
-from earmetrics.extractors.base import check_layer
 from earmetrics.functional.bert_score import Scores
 from earmetrics.scorer import Scorer, overflow_error, pairs_at_once
 from earmetrics.statistics import mean_estimates
@@ -48,9 +40,7 @@ def run(arguments: Namespace) -> int:
                 warn(problem)
         if not groups:
             raise ValueError("No generated file has a reference of the same name.")
-        layers = scorer.holder.get(device).layers
-        if scorer.layer is not None:
-            check_layer(scorer.layer, layers)
+        scorer.scoring(device)
         rounds = _rounds(scorer, groups, device, rank, ranks)
         if rank == 0:
             total = sum(len(group.generated) for group in groups)
@@ -77,10 +67,7 @@ def _check_outputs(arguments: Namespace) -> None:
         if path is not None:
             if path.suffix.lower() not in suffixes:
                 raise ValueError(f"{path} must end in {' or '.join(suffixes)}.")
-            check_new(path, arguments.overwrite)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if not os.access(path.parent, os.W_OK):
-                raise PermissionError(f"{path.parent} is not writable.")
+            check_output(path, arguments.overwrite)
 
 
 def _rounds(
@@ -99,22 +86,21 @@ def _rounds(
 def _score(scorer: Scorer, groups: Sequence[Group], device: torch.device) -> tuple[list[Row], list[str]]:
     problems = []
 
-    def load(path: Path) -> Tensor | None:
+    def load(path: Path) -> Mono | None:
         try:
-            return scorer.load([(str(path), path)], device)[0]
+            return scorer.load([NamedClip(str(path), path)], device)[0]
         except (ValueError, OSError) as error:
             problems.append(str(error))
             return None
 
-    pairs, generated, references = [], [], []
+    pairs, clips = [], []
     for group in groups:
         reference = load(group.reference)
         for system, path in group.generated.items():
             if (clip := load(path)) is not None and reference is not None:
                 pairs.append((system, group.name, str(path), str(group.reference)))
-                generated.append(clip)
-                references.append(reference)
-    scores = scorer.score(generated, references, device).tolist() if pairs else []
+                clips.append(scorer.scored_part(clip, reference))
+    scores = scorer.score(clips, device).tolist() if pairs else []
     rows = [Row(*pair, *values) for pair, values in zip(pairs, scores, strict=True)]
     problems += [str(overflow_error(row.generated, row.reference)) for row in rows if math.isnan(row.f1)]
     return [row for row in rows if not math.isnan(row.f1)], problems
@@ -132,7 +118,6 @@ def _report(
     settings = scorer.describe(device) if output or arguments.plot else {}
     file = FORMATS[output.suffix.lower()](output, settings) if output else None
     rows: list[Row] = []
-    summary = None
     try:
         with tqdm(total=total, unit="pair") as progress:
             for new_rows, new_problems, count in rounds:
@@ -141,20 +126,23 @@ def _report(
                 for problem in new_problems:
                     warn(problem)
                 if file and rows:
-                    file.save(rows, problems)
+                    file.save_if_due(rows, problems)
                 progress.update(count)
         if not rows:
             raise ValueError("No pair could be scored.")
         summary = _summarise(rows, arguments.score)
-    finally:
-        if file and rows:
-            file.flush(rows, problems, summary)
+        if file:
+            file.finish(rows, problems, summary)
+    except BaseException:
+        if file:
+            file.abandon(rows, problems)
+        raise
     _print(summary, arguments.score)
     if arguments.plot:
         worst = min(rows, key=lambda row: getattr(row, arguments.score))
         figure, ax = timeline(scorer, worst.generated, worst.reference, device).plot()
         ax.set_title(literal(worst.generated))
-        save_figure(figure, arguments.plot, settings)
+        save_figures({arguments.plot: lambda: (figure, ax)}, settings)
     if problems:
         warn(f"{len(rows)} pairs were scored; problems named above: {len(problems)}")
     return 1 if problems else 0

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from earmetrics.files import printable
+
 
 def axes(ax: Any = None, *, size: tuple[float, float] = (6.4, 4.2), **options: Any) -> tuple[Any, Any]:
     """The given axes or new ones, and their figure."""
@@ -14,4 +16,4 @@ def axes(ax: Any = None, *, size: tuple[float, float] = (6.4, 4.2), **options: A
 
 def literal(text: object) -> str:
     """A user's name as a label. Matplotlib typesets what lies between dollar signs and hides a leading underscore."""
-    return str(text).replace("$", r"\$").replace("_", "\u200b_", str(text).startswith("_"))
+    return printable(text).replace("$", r"\$").replace("_", "\u200b_", str(text).startswith("_"))
