@@ -56,10 +56,10 @@ def test_the_readmes_module_validates(monkeypatch, twelve_block_ast):
     import torch
 
     monkeypatch.setattr(ast, "download", lambda: twelve_block_ast)
-    namespace, clips = {}, noise(2, 22050)
+    namespace, clips, lengths = {}, noise(2, 22050), torch.tensor([22050, 9000])
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1], namespace)
-    batches = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(clips, clips))
+    batches = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(clips, clips, lengths))
     trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
     (logged,) = trainer.validate(namespace["Generator"](torch.nn.Identity()), batches, verbose=False)
-    expected = earmetrics.AudioBERTScore(sample_rate=44100)(clips, clips).item()
+    expected = earmetrics.AudioBERTScore(sample_rate=44100)(clips, [clips[0], clips[1, :9000]]).item()
     assert logged == pytest.approx({"audio_bert_score": expected})

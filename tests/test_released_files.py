@@ -1,0 +1,60 @@
+"""What users stored with a release still opens, and commands still write its fields."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import soundfile
+import torch
+from seeded import noise
+
+import earmetrics
+from earmetrics.cli import main
+
+RELEASED = Path(__file__).parent / "released-0.1.0"
+STATES = json.loads((RELEASED / "states.json").read_text())
+
+
+def resumed(name):
+    metric = getattr(earmetrics, name)(**STATES[name]["arguments"])
+    metric.persistent(True)
+    metric.load_state_dict(torch.load(RELEASED / "states.pt", weights_only=True)[name])
+    return metric
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_saved_states_give_their_values(name):
+    metric = resumed(name)
+    assert metric.compute().item() == pytest.approx(STATES[name]["value"], abs=1e-5)
+    assert metric.summary().plot()[1].has_data()
+
+
+def test_migrated_counts_take_more_data():
+    metric = resumed("EncodingLength")
+    before = metric.summary()
+    metric.update(torch.zeros(8, 4, dtype=torch.long))
+    assert (metric.summary().steps, metric.summary().dropped_notes) == (before.steps + 2, before.drum_notes)
+
+
+def paths_in(value, prefix=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
+    return {prefix}.union(*(paths_in(item, (*prefix, key)) for key, item in items))
+
+
+def test_score_files_keep_the_released_fields(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["generated/a.ogg", "generated/b.wav", "reference/a.wav", "reference/b.wav"]):
+        Path(name).parent.mkdir(exist_ok=True)
+        soundfile.write(name, noise(4000, seed=seed % 2).numpy(), 16000)
+    for name in ("scores.csv", "scores.json"):
+        options = ["--extractor", "openai/whisper-tiny", "--score-padding", "--output", name]
+        assert main(["score", "generated", "reference", *options]) == 0
+    old, new = (json.loads((folder / "scores.json").read_text()) for folder in (RELEASED, tmp_path))
+    assert paths_in(old) <= paths_in(new)
+    assert (old["settings"] | {"earmetrics": earmetrics.__version__}).items() <= new["settings"].items()
+    old, new = (
+        [*csv.reader((folder / "scores.csv").read_text("utf-8").splitlines())] for folder in (RELEASED, tmp_path)
+    )
+    assert new[0][: len(old[0])] == old[0]
+    assert [row[:4] + row[7:15] for row in new] == [row[:4] + row[7:15] for row in old]
