@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import soundfile
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from earmetrics._audio.batches import load_clips, split_batch
 from earmetrics._audio.clips import AudioFormat
@@ -18,8 +19,9 @@ def at_rate(files, rate=16000):
     return [clip.samples for clip in load_clips(split_batch(files, "files"), AudioFormat(rate), torch.device("cpu"))]
 
 
-def pairs(rated, same_length=False):
-    for generated, reference in zip(at_rate(rated.generated), at_rate(rated.references), strict=True):
+def pairs(rated, same_length=False, rate=16000):
+    for files in zip(rated.generated, rated.references, strict=True):
+        generated, reference = at_rate(files, rate)
         length = min(len(generated), len(reference)) if same_length else None
         yield generated[:length].numpy(), reference[:length].numpy()
 
@@ -50,6 +52,34 @@ def warp_q(rated):
     # Its voice detector calls `pad` by a name that NumPy 2 dropped.
     with mock.patch.object(np.lib, "pad", np.pad, create=True):
         return [-metric.evaluate(reference, clip, arr_sr=16000)["raw_warpq_score"] for clip, reference in clipped]
+
+
+def zimtohrli(rated):
+    from zimtohrli import Pyohrli
+
+    metric = Pyohrli()
+    return [-metric.distance(reference, generated) for generated, reference in pairs(rated, rate=48000)]
+
+
+def visqol(rated):
+    """In audio mode. It has no answer for a clip that is too short."""
+    from visqol import VisqolApi
+
+    metric, values = VisqolApi(), []
+    metric.create(mode="audio")
+    for generated, reference in pairs(rated, rate=48000):
+        result = attempt(metric.measure_from_arrays, reference.astype(float), generated.astype(float), 48000)
+        values.append(np.nan if isinstance(result, str) else result.moslqo)
+    return values
+
+
+def stft_loss(rated):
+    """auraloss' defaults at 48 kHz. The shorter clip is padded with silence."""
+    from auraloss.freq import MultiResolutionSTFTLoss
+
+    loss = MultiResolutionSTFTLoss()
+    batches = (pad_sequence(list(map(torch.from_numpy, pair)), batch_first=True) for pair in pairs(rated, rate=48000))
+    return [-loss(*batch[:, None, None]).item() for batch in batches]
 
 
 def si_sdr(rated):
@@ -111,6 +141,9 @@ BASELINES = {
     "SI-SDR": si_sdr,
     "STOI": stoi,
     "PESQ": pesq,
+    "Zimtohrli": zimtohrli,
+    "ViSQOL": visqol,
+    "STFT loss": stft_loss,
 }
 
 

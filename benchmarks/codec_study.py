@@ -10,9 +10,9 @@ from scipy.signal import correlate, fftconvolve
 from tabulate import tabulate
 
 from earmetrics import calibrate
+from earmetrics._utils.statistics import group_means, pearson, within_groups
+from earmetrics.bertscore.calibration.sweep import Setting, Sweep, agreement
 from earmetrics.functional import audio_bert_score
-from earmetrics.functional.selection import Setting, Sweep, agreement
-from earmetrics.statistics import group_means, pearson, within_groups
 
 
 def show(title, rows, headers):

@@ -9,7 +9,7 @@ import torch
 from tabulate import tabulate
 
 from earmetrics import Helicality, notes
-from earmetrics.statistics import pearson
+from earmetrics._utils.statistics import pearson
 
 # Table 2: layer, score, r0, h_pitch, r_slope, omega, h0, t0, axis.
 TABLE_2 = {

@@ -10,8 +10,8 @@ from rated_sets import PAPER_PAIRS, READERS
 from tabulate import tabulate
 
 from earmetrics import calibrate
-from earmetrics.functional.selection import Setting
-from earmetrics.statistics import pearson, spearman
+from earmetrics._utils.statistics import pearson, spearman
+from earmetrics.bertscore.calibration.sweep import Setting
 
 AST_SAMPLES = 400 + 1023 * 160  # The authors' code ignores what follows.
 # Pearson and Spearman for OVL, then for REL. The Clotho figures are printed in the PMLR paper; the PAM ones are read

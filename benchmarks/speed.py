@@ -105,10 +105,10 @@ def ast_cases(bench):
 
 def interfaces_of(bench, model, name):
     """An extractor through each interface, on one pair and on ten batches of four."""
-    from earmetrics.extractors.registry import PRESETS
+    from earmetrics.extractors.table import EXTRACTORS
 
     weights = bench.folder(inputs.ast_weights) if model == "ast" else None
-    options = {"model": model, "layer": PRESETS[model].layer or 13, "weights": weights}
+    options = {"model": model, "layer": EXTRACTORS[model].preset.layer or 13, "weights": weights}
     for title, pairs, shape in (
         ("1 pair of 10 s", 1, {}),
         ("40 pairs of 10 s", 40, {}),

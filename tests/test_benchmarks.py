@@ -13,8 +13,8 @@ import rated_sets
 import soundfile
 import torch
 from scipy.stats import pearsonr
+from scores import random_score
 from seeded import noise
-from test_midi import random_score
 from toys import save_musicgen
 
 from earmetrics.functional import audio_bert_score

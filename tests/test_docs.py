@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import soundfile
+from scores import random_score
 from seeded import noise
-from test_midi import random_score
 
 import earmetrics
 from earmetrics.extractors import ast

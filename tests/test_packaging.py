@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 import soundfile
+from scores import random_score
 from seeded import noise
-from test_midi import random_score
 
 import earmetrics
 
@@ -38,7 +38,7 @@ def test_the_wheel_holds_the_whole_package(wheel):
         names = set(archive.namelist())
         entry_points = archive.read(next(name for name in names if name.endswith("entry_points.txt"))).decode()
     sources = {path.relative_to(ROOT / "src").as_posix() for path in (ROOT / "src").rglob("*.py")}
-    assert sources | {"earmetrics/py.typed"} <= names
+    assert sources | {"earmetrics/py.typed", "earmetrics/__init__.pyi"} <= names
     assert "earmetrics = earmetrics.cli:main" in entry_points
 
 
@@ -76,4 +76,4 @@ def test_each_command_runs_in_a_new_environment(new_environment, wheel, source, 
 def test_the_oldest_versions_tested_are_the_oldest_admitted():
     pins = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "tests/oldest.txt").read_text(), re.MULTILINE))
     for name in ("torchmetrics", "transformers"):
-        assert f'"{name}>={pins[name]}"' in (ROOT / "pyproject.toml").read_text()
+        assert f'"{name}>={pins[name]}' in (ROOT / "pyproject.toml").read_text()

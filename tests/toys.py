@@ -1,16 +1,21 @@
 """Small models of real architectures, saved as their own libraries save them."""
 
+import json
+
 import torch
 import transformers
+from safetensors.torch import save_file
+from seeded import known, seeded_weights
 
-from earmetrics.extractors.registry import extractor_recipe
+from earmetrics.extractors.base import ExtractorOptions
+from earmetrics.extractors.table import shared_extractor
 
 CPU = torch.device("cpu")
 
 
 def load(source, weights=None, dtype=torch.float32, **options):
-    with torch.no_grad():
-        return extractor_recipe(source, weights, dtype, **options).load(CPU)
+    """Unless told otherwise, AST pads as published, which is what the known answers hold."""
+    return shared_extractor(ExtractorOptions(source, weights, dtype, **{"score_padding": True} | options)).get(CPU)
 
 
 def save_speech_model(folder, family, **options):
@@ -64,3 +69,15 @@ def save_musicgen(folder):
             residual = residual - stage.codebook.decode(stage.codebook.encode(residual))
     model.save_pretrained(folder)
     return model
+
+
+def save_official_layout(name, folder, extra_shapes=None):
+    """TiTok's repositories hold safetensors and a config; One-D-Piece's hold a bare pickle."""
+    case = known("image-tokenizers")["cases"][name]
+    weights = seeded_weights(case["shapes"] | case.get("decoder", {}).get("shapes", {}) | (extra_shapes or {}))
+    if name.startswith("titok"):
+        save_file(weights, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(case["config"]))
+    else:
+        torch.save(weights, folder / "pytorch_model.bin")
+    return folder

@@ -13,7 +13,7 @@ from torch import Tensor
 from earmetrics._audio.limits import check_sample_rate
 from earmetrics._audio.resampling import resample
 from earmetrics.checks import check_integer
-from earmetrics.functional.helicality import pitch_numbers
+from earmetrics.helix.score import pitch_numbers
 
 PITCHES = range(48, 84)
 _STRIKES, _VELOCITY, _REVERB_SEND = 4, 64, 40

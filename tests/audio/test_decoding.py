@@ -15,7 +15,8 @@ from seeded import INPUTS, encode_file, noise
 
 from earmetrics._audio.batches import load_clips, split_batch
 from earmetrics._audio.clips import AudioFormat
-from earmetrics._audio.decoding import find_audio, read_blocks
+from earmetrics._audio.decoding import read_blocks
+from earmetrics._utils.files import find_audio
 
 SOURCE = torch.from_numpy(soundfile.read(INPUTS / "source.wav", dtype="float32")[0])
 CODECS = {

@@ -12,9 +12,9 @@ import pytest
 import soundfile
 from seeded import INPUTS, noise
 
+from earmetrics.bertscore.scorer import Scorer
 from earmetrics.cli import main
 from earmetrics.functional import audio_bert_score
-from earmetrics.scorer import Scorer
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and file names")
 

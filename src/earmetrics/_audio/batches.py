@@ -14,7 +14,7 @@ from torch import Tensor
 from earmetrics._audio.clips import AudioFormat, Blocks, Mono, mono_clip
 from earmetrics._audio.decoding import read_blocks
 from earmetrics._audio.limits import BLOCK_SAMPLES, MAX_CHANNELS, check_duration
-from earmetrics.runtime import as_integers, as_tensor, evaluating
+from earmetrics._utils.runtime import as_integers, as_tensor, evaluating
 
 Array = Tensor | np.ndarray
 Clip = Array | str | os.PathLike | Mapping[str, Any] | tuple[Array, int]

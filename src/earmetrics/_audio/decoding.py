@@ -13,33 +13,13 @@ from torch import Tensor
 
 from earmetrics._audio.containers import ID3V1_BYTES, TAGS, DamageError, check_ogg_pages, flac_frame_bytes, wav_options
 from earmetrics._audio.limits import BLOCK_SAMPLES, LOWEST_RATE, check_duration
-from earmetrics.files import find_files
 
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".webm", ".mp4", ".mka"),
-    *(".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".w64", ".wma", ".wv"),
-)
-_VIDEO_SUFFIXES = (".mp4", ".webm")
 # With no protocol allowed, a playlist can open neither another file nor a URL.
 _OPTIONS = {"protocol_whitelist": "none", "probesize": "2048"}
 _BARE_FRAMES = ("mp3", "aac")  # These have no container, so `cat` joins them and their length may be a guess.
 _STREAMED = ("wav", "au")
 _NEXT_PART = re.compile(rb"ID3[\x02-\x04]\x00")
 _LOSSY_SLACK_SECONDS, _LOSSY_SLACK_FRAMES = 0.1, 3  # Encoders differ in whether a length includes their padding.
-
-
-def audio_among(files: Sequence[Path]) -> list[Path]:
-    """The files that hold audio. A video beside an audio file of its name is a second copy, and is left out."""
-    files = [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]
-    plain = {file.with_suffix("") for file in files if file.suffix.lower() not in _VIDEO_SUFFIXES}
-    return [file for file in files if file.suffix.lower() not in _VIDEO_SUFFIXES or file.with_suffix("") not in plain]
-
-
-def find_audio(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The visible audio files under a folder, and the other files."""
-    files, others = find_files(folder, AUDIO_SUFFIXES)
-    audio = audio_among(files)
-    return audio, sorted({*files, *others} - {*audio})
 
 
 def read_blocks(path: str | os.PathLike) -> Iterator[tuple[Tensor, int]]:

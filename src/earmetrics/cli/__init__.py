@@ -1,33 +1,37 @@
-"""The `earmetrics` command. Only the chosen subcommand is imported, so that `--help` answers at once."""
+"""The `earmetrics` command. Each subcommand parses, calls the public API and prints.
 
-import gc
-import sys
+They reach that API as attributes of `earmetrics`, which load on first use, so that `--help` answers at once.
+"""
+
+from argparse import ArgumentParser
 from collections.abc import Sequence
-from importlib import import_module
-from types import ModuleType
 
-from earmetrics.cli.arguments import build_parser
-from earmetrics.files import printable
+from earmetrics import __version__
+from earmetrics._utils.messages import warn
+from earmetrics.cli import calibrate, concentration, encoding, helicality, score
+
+_COMMANDS = {
+    module.__name__.rpartition(".")[2]: module for module in (score, calibrate, helicality, concentration, encoding)
+}
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="earmetrics", description="Audio and music metrics.")
+    parser.add_argument("--version", action="version", version=f"earmetrics {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.define(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 on success, 1 if some files were left out, and 2 if there is no result."""
     arguments = build_parser().parse_args(argv)
     try:
-        return _load(arguments.command).run(arguments)
+        return _COMMANDS[arguments.command].run(arguments)
     except (ValueError, OSError, ImportError) as error:
-        print(f"earmetrics: error: {printable(error)}", file=sys.stderr)
+        warn(f"error: {error}")
         return 2
     except KeyboardInterrupt:
-        print("earmetrics: interrupted", file=sys.stderr)
+        warn("interrupted")
         return 130
-
-
-def _load(command: str) -> ModuleType:
-    """Importing torch makes many objects that never die. Not scanning them saves a third of the start-up."""
-    gc.disable()
-    try:
-        return import_module(f"{__name__}.{command}")
-    finally:
-        gc.freeze()
-        gc.enable()

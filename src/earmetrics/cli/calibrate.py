@@ -1,31 +1,46 @@
-"""`earmetrics calibrate`: the AudioBERTScore settings that agree best with a table of ratings."""
+"""Find the AudioBERTScore settings that agree best with listeners."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-from earmetrics.calibration import calibrate
-from earmetrics.cli.common import choose_device, network_options, print_table
-from earmetrics.cli.saving import Report
-from earmetrics.functional.bert_score import Scores
-from earmetrics.functional.selection import Setting
-from earmetrics.ratings import read_ratings
+import earmetrics
+from earmetrics.cli.common import add_scoring_options, print_table, scoring_options
+from earmetrics.cli.report import Report, add_report_options, reporting
 
 
-def run(arguments: Namespace) -> int:
-    with Report(arguments) as report:
-        return _run(arguments, report)
+def define(parser: ArgumentParser) -> None:
+    parser.add_argument("ratings", type=Path, help="a table with the columns generated, reference and a rating")
+    parser.add_argument("--rating", help="the rating's column, if there are several")
+    parser.add_argument("--encoding", help="the table's, such as cp1252 (default: UTF-8, or its byte-order mark's)")
+    parser.add_argument("--root", type=Path, help="the folder that file names start from (default: the table's)")
+    add_scoring_options(parser)
+    parser.add_argument(
+        "--objective",
+        choices=("pearson", "spearman", "within-reference"),
+        default="pearson",
+        help="the correlation to maximise",
+    )
+    parser.add_argument("--folds", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=40, help="Optuna trials after the grid")
+    add_report_options(parser, "calibrate")
 
 
-def _run(arguments: Namespace, report: Report) -> int:
-    table = read_ratings(arguments.ratings, rating=arguments.rating, root=arguments.root, encoding=arguments.encoding)
-    names = ("extractor", "objective", "folds", "trials", "arithmetic", "score_padding")
-    options = {name: getattr(arguments, name) for name in names} | network_options(arguments)
-    device = choose_device(arguments.device)
-    result = calibrate(*table[:3], systems=table.systems, device=device, progress=True, **options)
+@reporting
+def run(arguments: Namespace, report: Report) -> int:
+    table = earmetrics.read_ratings(
+        arguments.ratings, rating=arguments.rating, root=arguments.root, encoding=arguments.encoding
+    )
+    search = {name: getattr(arguments, name) for name in ("objective", "folds", "trials")}
+    options = search | scoring_options(arguments)
+    result = earmetrics.calibrate(
+        table.generated, table.references, table.values, systems=table.systems, progress=True, **options
+    )
+    scores = earmetrics.functional.Scores._fields
 
     print("Pearson / Spearman correlation, with the maximum alone")
     rows = zip(result.sweep.layers, *result.by_layer(), strict=True)
     cells = ([layer, *(f"{a:.3f} / {b:.3f}" for a, b in zip(*both, strict=True))] for layer, *both in rows)
-    print_table(cells, ["layer", *Scores._fields])
+    print_table(cells, ["layer", *scores])
     print(f"\nBest:   {_text(result.best)}\nPreset: {_text(result.preset)}")
     print("Folds:  " + "\n        ".join(map(_text, result.fold_settings)) + "\n")
     figures = {
@@ -47,11 +62,11 @@ def _run(arguments: Namespace, report: Report) -> int:
         "pearson",
         "spearman",
     )
-    grid = {"layer": result.sweep.layers, "score": Scores._fields, "p": result.sweep.powers, "lam": result.sweep.lams}
+    grid = {"layer": result.sweep.layers, "score": scores, "p": result.sweep.powers, "lam": result.sweep.lams}
     content = {"pairs": len(table.values), "grid": grid, **{name: getattr(result, name) for name in saved}}
     report.save(result.provenance, content, {"layers": result.plot, "p-lambda": result.plot_map})
     return 0
 
 
-def _text(setting: Setting) -> str:
+def _text(setting: "earmetrics.Setting") -> str:
     return f"layer={setting.layer!r}, score={setting.score!r}, p={setting.p:g}, lam={setting.lam:.4g}"

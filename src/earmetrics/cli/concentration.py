@@ -1,31 +1,35 @@
-"""`earmetrics concentration`: TokenConcentration of a folder of labelled audio."""
+"""Measure how few token positions carry a label."""
 
 import re
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from tqdm import tqdm
-
-from earmetrics import TokenConcentration, reconstruct
-from earmetrics._audio.decoding import find_audio, lowest_rate
+import earmetrics
+from earmetrics._utils.files import comparable, find_audio
+from earmetrics._utils.messages import note_ignored
 from earmetrics.checks import check_integer
-from earmetrics.cli.common import choose_device, network_options, note_ignored, print_table, warn
-from earmetrics.cli.saving import Report
-from earmetrics.files import comparable
-from earmetrics.summaries.token_concentration import TokenConcentrationSummary
-
-_BATCH = 16
+from earmetrics.cli.common import add_network_options, choose_device, network_options, print_table, update_with_files
+from earmetrics.cli.report import Report, add_report_options, reporting
 
 
-def run(arguments: Namespace) -> int:
-    with Report(arguments) as report:
-        return _run(arguments, report)
+def define(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="audio files, in one sub-folder for each label")
+    parser.add_argument("--pattern", help="a regular expression whose group is the label in a file's name")
+    parser.add_argument("--tokenizer", default="kmeans", help="kmeans, titok-b64, one-d-piece-b, ...")
+    parser.add_argument("--encoding", choices=("onehot", "ordinal"), default="onehot")
+    parser.add_argument("--top-k", type=int, default=40)
+    parser.add_argument("--sample-rate", type=int, help="the rate to analyse at (default: the files' lowest)")
+    parser.add_argument("--permutations", type=int, default=0, help="label shuffles for the baseline, such as 39")
+    add_network_options(parser)
+    add_report_options(parser, "concentration")
 
 
-def _run(arguments: Namespace, report: Report) -> int:
+@reporting
+def run(arguments: Namespace, report: Report) -> int:
+    from earmetrics._audio.decoding import lowest_rate
+
     check_integer("permutations", arguments.permutations, 0)
     files, ignored = find_audio(arguments.folder)
     note_ignored(ignored)
@@ -33,29 +37,15 @@ def _run(arguments: Namespace, report: Report) -> int:
     rate = lowest_rate(files) if arguments.sample_rate is None else arguments.sample_rate
     tokenizer = {"tokenizer": arguments.tokenizer, "sample_rate": rate}
     options = network_options(arguments)
-    metric = TokenConcentration(top_k=arguments.top_k, encoding=arguments.encoding, **tokenizer, **options)
+    metric = earmetrics.TokenConcentration(top_k=arguments.top_k, encoding=arguments.encoding, **tokenizer, **options)
     metric.to(choose_device(arguments.device))
     labels = _labels(files, arguments.folder, arguments.pattern)
     names = sorted(set(labels.values()))
-    network = metric.provenance()
 
-    left_out = []
-
-    def add(batch: Sequence[Path]) -> None:
-        try:
-            metric.update(batch, [names.index(labels[file]) for file in batch])
-        except (ValueError, OSError) as error:
-            if len(batch) == 1:
-                warn(error)
-                left_out.append(batch[0])
-            for file in batch if len(batch) > 1 else ():
-                add([file])
-
-    for start in tqdm(range(0, len(files), _BATCH), unit="batch"):
-        add(files[start : start + _BATCH])
+    left_out = update_with_files(
+        lambda batch: metric.update(batch, [names.index(labels[file]) for file in batch]), files
+    )
     used = sorted(set(files) - set(left_out))
-    if not used:
-        raise ValueError("No file could be read.")
     summary = metric.summary(permutations=arguments.permutations)
     classes = tuple(names[int(number)] for number in summary.classes)
     summary = replace(
@@ -65,10 +55,12 @@ def _run(arguments: Namespace, report: Report) -> int:
     _print(summary)
     plots: dict[str, Callable] = {"curve": summary.plot, "classes": summary.plot_classes}
     if arguments.tokenizer != "kmeans":
-        plots["reconstruction"] = lambda: reconstruct(used[0], weights=arguments.weights, **tokenizer).plot()
+        plots["reconstruction"] = lambda: earmetrics.reconstruct(used[0], weights=arguments.weights, **tokenizer).plot()
     saved = ("concentration", "area", "accuracy", "majority_accuracy", "baseline", "p_value", "classes", "positions")
     result = {name: getattr(summary, name) for name in (*saved, "top_positions", "curve", "per_class")}
-    report.save({"sample_rate": rate, **network}, {"clips": len(used), "left_out": left_out, **result}, plots)
+    report.save(
+        {"sample_rate": rate, **metric.provenance()}, {"clips": len(used), "left_out": left_out, **result}, plots
+    )
     return 1 if left_out else 0
 
 
@@ -89,7 +81,7 @@ def _labels(files: Sequence[Path], folder: Path, pattern: str | None) -> dict[Pa
     return labels
 
 
-def _print(summary: TokenConcentrationSummary) -> None:
+def _print(summary: "earmetrics.TokenConcentrationSummary") -> None:
     rows: list[tuple] = [
         ("clips", len(summary.tokens)),
         (f"share of the top {summary.top_k} of {len(summary.positions)} positions", summary.concentration),
@@ -102,7 +94,7 @@ def _print(summary: TokenConcentrationSummary) -> None:
     ]
     print_table(rows)
     print()
-    counts = np.bincount(summary.labels).tolist()
+    counts = summary.labels.bincount().tolist()
     print_table(
         zip(summary.classes, counts, summary.top_positions.values(), strict=True), ["class", "clips", "top position"]
     )

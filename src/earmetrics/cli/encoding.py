@@ -1,44 +1,38 @@
-"""`earmetrics encoding`: compare CP, Measure and REMI on a folder of MIDI files."""
+"""Compare the lengths of MIDI encodings."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
-from tqdm import tqdm
-
-from earmetrics.cli.common import note_ignored, print_table, warn
-from earmetrics.cli.saving import Report
-from earmetrics.files import find_files
-from earmetrics.midi.lengths import ENCODINGS, LengthCounts, length_counter
-from earmetrics.midi.notes import note_ids
-from earmetrics.midi.reading import MIDI_SUFFIXES, read
-from earmetrics.summaries.encoding_length import EncodingLengthSummary
+import earmetrics
+from earmetrics._utils.files import MIDI_SUFFIXES, find_files
+from earmetrics._utils.messages import note_ignored
+from earmetrics.cli.common import print_table, update_with_files
+from earmetrics.cli.report import Report, add_report_options, reporting
 
 
-def run(arguments: Namespace) -> int:
-    with Report(arguments) as report:
-        return _run(arguments, report)
+def define(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="MIDI files")
+    parser.add_argument("--notes-per-step", type=int, default=4, help="of the Measure encoding")
+    parser.add_argument("--window", type=int, default=512, help="steps in a window")
+    parser.add_argument("--exact-midibert", action="store_true", help="reproduce MidiBERT's preprocessing")
+    add_report_options(parser, "encoding")
 
 
-def _run(arguments: Namespace, report: Report) -> int:
-    options = arguments.notes_per_step, arguments.window, arguments.exact_midibert
-    counters = [length_counter(encoding, *options) for encoding in ENCODINGS]
+@reporting
+def run(arguments: Namespace, report: Report) -> int:
+    options = {name: getattr(arguments, name) for name in ("notes_per_step", "window", "exact_midibert")}
+    metrics = [earmetrics.EncodingLength(encoding, **options) for encoding in ("cp", "measure", "remi")]
     files, ignored = find_files(arguments.folder, MIDI_SUFFIXES)
     note_ignored(ignored)
-    counts, left_out = [], []
-    for file in tqdm(files, unit="file"):
-        try:
-            notes = note_ids(read(file), str(file), arguments.exact_midibert)
-        except (ValueError, OSError) as error:
-            warn(error)
-            left_out.append(file)
-        else:
-            counts.append([counter.of_notes(notes) for counter in counters])
-    if not counts:
-        raise ValueError("No file could be read.")
-    summaries = [
-        EncodingLengthSummary.of(counter, LengthCounts.total(column))
-        for counter, column in zip(counters, zip(*counts, strict=True), strict=True)
-    ]
+
+    def update(batch: Sequence[Path]) -> None:
+        for metric in metrics:
+            metric.update(batch)
+
+    left_out = update_with_files(update, files)
+    summaries = [metric.summary() for metric in metrics]
 
     cp = summaries[0]
     print(f"{cp.pieces} pieces, {cp.notes} notes; {cp.drum_notes} drum notes left out, {cp.moved_notes} transposed\n")

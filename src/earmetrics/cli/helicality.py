@@ -1,20 +1,15 @@
-"""`earmetrics helicality`: play notes to a model and fit a helix to each layer."""
+"""Measure how helical pitch is in each layer of a model."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
-from earmetrics import notes
+import earmetrics
 from earmetrics.checks import check_integer
-from earmetrics.cli.common import choose_device, network_options, print_table
-from earmetrics.cli.saving import Report
-from earmetrics.extractors.checkpoints import provenance
-from earmetrics.extractors.holder import Holder
-from earmetrics.extractors.registry import extractor_recipe
-from earmetrics.functional.helicality import fit_options, layered
-from earmetrics.summaries.helicality import HelicalitySummary
+from earmetrics.cli.common import EXTRACTORS, add_network_options, choose_device, network_options, print_table
+from earmetrics.cli.report import Report, add_report_options, reporting
 
 _COLUMNS = {
     "layer": "layer",
@@ -34,27 +29,36 @@ _COLUMNS = {
 }
 
 
-def run(arguments: Namespace) -> int:
-    with Report(arguments) as report:
-        return _run(arguments, report)
+def define(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=f"facebook/musicgen-small, jukebox-5b, {EXTRACTORS}")
+    parser.add_argument("--sound-font", type=Path, help="an .sf2 file (default: built-in additive tones)")
+    parser.add_argument("--program", type=int, help="the font's General MIDI program (default: 0, piano)")
+    parser.add_argument("--pitches", type=int, nargs=2, default=(48, 83), metavar=("LOWEST", "HIGHEST"))
+    parser.add_argument("--bounds", help="a preset of the paper's Table A.1, or fifths")
+    parser.add_argument("--refine-trials", type=int, default=0, help="Optuna trials on each layer's best fit")
+    parser.add_argument("--surrogates", type=int, default=0, help="draws for the p-values, such as 199")
+    add_network_options(parser)
+    add_report_options(parser, "helicality")
 
 
-def _run(arguments: Namespace, report: Report) -> int:
-    device = choose_device(arguments.device)
-    options = fit_options(arguments.bounds, arguments.refine_trials)
+@reporting
+def run(arguments: Namespace, report: Report) -> int:
     check_integer("surrogates", arguments.surrogates, 0)
     if arguments.program is not None and arguments.sound_font is None:
         raise ValueError("--program needs --sound-font.")
-    recipe = extractor_recipe(arguments.model, score_padding=False, **network_options(arguments))
-    extractor = Holder(recipe).get(device)
-    pitches, rate = range(arguments.pitches[0], arguments.pitches[1] + 1), extractor.audio_format.sample_rate or 0
+    pitches = range(arguments.pitches[0], arguments.pitches[1] + 1)
+    options = {"bounds": arguments.bounds, "refine_trials": arguments.refine_trials, **network_options(arguments)}
+    metric = earmetrics.Helicality(arguments.model, pitches=pitches, **options).to(choose_device(arguments.device))
+    rate = metric.extractor_rate or 0
     if arguments.sound_font:
-        clips = notes.sound_font(arguments.sound_font, pitches, sample_rate=rate, program=arguments.program or 0)
+        clips = earmetrics.notes.sound_font(
+            arguments.sound_font, pitches, sample_rate=rate, program=arguments.program or 0
+        )
     else:
-        clips = notes.additive(pitches, sample_rate=rate)
-    pooled = [extractor.pool(batch.to(device).unbind()) for batch in tqdm(clips.split(6), unit="batch")]
-    means = layered(torch.cat([features for features, _ in pooled])).transpose(0, 1)
-    summary = HelicalitySummary.of(means, torch.tensor(pitches), pooled[0][1], options, arguments.surrogates)
+        clips = earmetrics.notes.additive(pitches, sample_rate=rate)
+    for start in tqdm(range(0, len(pitches), 6), unit="batch"):
+        metric.update([(clip, rate) for clip in clips[start : start + 6]], pitches[start : start + 6])
+    summary = metric.summary(surrogates=arguments.surrogates)
 
     rows = summary.table()
     shown = [name for name in _COLUMNS if name in rows[0]]
@@ -63,5 +67,5 @@ def _run(arguments: Namespace, report: Report) -> int:
     if summary.p_value is None:
         print("Smooth features with no octave structure score about 0.9; --surrogates 199 adds p-values.")
     plots: dict[str, Callable] = {"helix": summary.plot, "depth": summary.plot_depth}
-    report.save(provenance(extractor.files, recipe.dtype), {"layers": rows}, plots)
+    report.save(metric.provenance(), {"layers": rows}, plots)
     return 0

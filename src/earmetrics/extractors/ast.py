@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
+from earmetrics._networks.checkpoints import Checkpoint, from_hub, read_config, read_preprocessing
+from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
 from earmetrics.checks import WeightsError
-from earmetrics.extractors.base import TransformerExtractor, Window, cover
-from earmetrics.extractors.checkpoints import Checkpoint, from_hub, read_config, read_preprocessing
-from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
+from earmetrics.extractors.base import ExtractorOptions, TransformerExtractor, Window, window_starts
 
 HUB_NAME = "MIT/ast-finetuned-audioset-10-10-0.4593"
+KIND = "audio-spectrogram-transformer"
 _REVISION = "f826b80d28226b62986cc218e5cec390b1096902"
 _SHA256 = "ae0c1e2ad4e1381d851fa9bf298ba13ebc9c5a914cdee2dbe427a6583869924d"
 
@@ -43,17 +44,21 @@ def download() -> Path:
     return from_hub(HUB_NAME, _REVISION, _SHA256)
 
 
+def load(options: ExtractorOptions, device: torch.device) -> "AST":
+    return AST(Path(options.weights or download()), device, options)
+
+
 class AST(TransformerExtractor):
     """Tokens are the patches, in order of time and then of frequency."""
 
-    def __init__(self, path: Path, device: torch.device, dtype: torch.dtype, *, score_padding: bool = True) -> None:
+    def __init__(self, path: Path, device: torch.device, options: ExtractorOptions) -> None:
         from torchaudio.compliance.kaldi import get_mel_banks
 
         checkpoint = Checkpoint(path, device, _RENAMES)
         # The authors' file has no settings; any JSON beside it belongs to something else.
         original = "blocks.0.attn.qkv.weight" in checkpoint
         config = {} if original else read_config(path) | read_preprocessing(path)
-        self.device, self.files, self.score_padding = device, checkpoint.files, score_padding
+        self.device, self.files, self.score_padding = device, checkpoint.files, options.score_padding
         for name, supported in (("hidden_act", "gelu"), ("patch_size", _PATCH)):
             if config.get(name, supported) != supported:
                 raise WeightsError(
@@ -80,7 +85,7 @@ class AST(TransformerExtractor):
         self.patch = Linear(*checkpoint.affine("patch_embed.proj"))
         names = BlockNames() if original else BlockNames(qkv=("attn.q", "attn.k", "attn.v"))
         heads = config.get("num_attention_heads", positions.shape[1] // 64)
-        self.transformer = Transformer(checkpoint, "blocks", names, heads=heads, eps=_EPS, dtype=dtype)
+        self.transformer = Transformer(checkpoint, "blocks", names, heads=heads, eps=_EPS, dtype=options.dtype)
         self.final_norm = LayerNorm(checkpoint, "norm", _EPS)
         self.taper = torch.hann_window(self.frame, periodic=False, device=device)
         self.mel = F.pad(get_mel_banks(bands, self.fft, rate, 20, 0, 100, -500, 1)[0], (0, 1)).T.to(device)
@@ -97,7 +102,7 @@ class AST(TransformerExtractor):
         # The patches reach 1,016 of a window's 1,024 frames. Laying windows by that span leaves no frame out.
         span, size = self._span(steps), _SPECIAL_TOKENS + steps * self.tokens_per_step
         length = frames if frames > self.frames else span
-        for start, new in cover(length, span, steps * self.time_stride, self.time_stride):
+        for start, new in window_starts(length, span, steps * self.time_stride, self.time_stride):
             data = clip[start * self.hop : (start + span - 1) * self.hop + self.frame]
             yield Window(data, size, slice(size - (new or steps) * self.tokens_per_step, None))
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
-from earmetrics.extractors.base import Emit, Layer, TransformerExtractor, Window
-from earmetrics.extractors.checkpoints import Checkpoint, from_url
+from earmetrics._networks.checkpoints import Checkpoint, from_url
+from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
+from earmetrics.extractors.base import Emit, ExtractorOptions, Layer, TransformerExtractor, Window
 from earmetrics.extractors.mel import MelPower
-from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
 
 _URL = "https://drive.usercontent.google.com/download?id=1bGJSZWlAIIJ6GL5Id5dW0PTB72DL-QDQ&export=download&confirm=t"
 _SHA256 = "9f812544983add849f45ef03c4ce10184729adee082c0bdd347764f4835bb3da"
@@ -19,8 +19,8 @@ _CHUNK, _PATCH = 1001, 4
 _LOWEST_DB, _HIGHEST_DB = -79.6482, 50.6842
 
 
-def download() -> Path:
-    return from_url(_URL, "atstframe_base.ckpt", _SHA256)
+def load(options: ExtractorOptions, device: torch.device) -> "ATSTFrame":
+    return ATSTFrame(Path(options.weights or from_url(_URL, "atstframe_base.ckpt", _SHA256)), device, options.dtype)
 
 
 class ATSTFrame(TransformerExtractor):

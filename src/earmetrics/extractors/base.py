@@ -5,20 +5,30 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from earmetrics._audio.clips import AudioFormat
-from earmetrics.extractors.transformer import LayerNorm, Transformer
-from earmetrics.runtime import evaluating
+from earmetrics._networks.transformer import LayerNorm, Transformer
+from earmetrics._utils.runtime import evaluating
 
 Layer = int | str
 Emit = Callable[[Layer, Sequence[Tensor]], None]
 
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 2048, 32768
+
+
+class ExtractorOptions(NamedTuple):
+    """All that decides which tokens a clip becomes. `source` is a name, a folder or a user's callable."""
+
+    source: Any
+    weights: Any = None
+    dtype: torch.dtype = torch.float32
+    score_padding: bool | None = False
+    empty_prompt: bool = True
 
 
 class Preset(NamedTuple):
@@ -147,7 +157,7 @@ def check_layer(layer: Layer, layers: Sequence[Layer]) -> None:
         raise ValueError(f"`layer` must be {known} for this extractor, but got {layer!r}.")
 
 
-def cover(length: int, size: int, stride: int, hop: int) -> Iterator[tuple[int, int | None]]:
+def window_starts(length: int, size: int, stride: int, hop: int) -> Iterator[tuple[int, int | None]]:
     """Cover `length` with whole windows, the last aligned to the end.
 
     Yields each window's start, and how many of its final steps of `hop` are new; None where all are.
@@ -160,6 +170,6 @@ def cover(length: int, size: int, stride: int, hop: int) -> Iterator[tuple[int, 
 
 def waveform_windows(clip: Tensor, size: int, hop: int) -> Iterator[Window]:
     """Windows for a network that takes up to `size` samples and makes a token every `hop`."""
-    for start, new in cover(len(clip), size, size, hop):
+    for start, new in window_starts(len(clip), size, size, hop):
         data = clip[start : start + size]
         yield Window(data, math.ceil(len(data) / hop), slice(None) if new is None else slice(-new, None))

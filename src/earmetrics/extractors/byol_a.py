@@ -9,13 +9,21 @@ from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from earmetrics._audio.clips import AudioFormat
-from earmetrics.extractors.base import Emit, Extractor, Layer, Window
-from earmetrics.extractors.checkpoints import Checkpoint
+from earmetrics._networks.checkpoints import Checkpoint
+from earmetrics._networks.transformer import Linear
+from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window
 from earmetrics.extractors.mel import MelPower
-from earmetrics.extractors.transformer import Linear
 
-LAYERS = ("local", "global", "concat")
+LAYERS: tuple[str, ...] = ("local", "global", "concat")
 _FRAMES_PER_TOKEN, _CHUNK_TOKENS = 4, 1024
+
+
+def check(options: ExtractorOptions) -> None:
+    if options.weights is None:
+        raise ValueError(
+            "BYOL-A's licence is for evaluation only, so it is not downloaded. Get "
+            "AudioNTT2022-BYOLA-64x96d2048.pth from github.com/nttcslab/byol-a and pass it as `weights=`."
+        )
 
 
 class ByolA(Extractor):
@@ -23,8 +31,8 @@ class ByolA(Extractor):
     layers = LAYERS
     step_seconds = _FRAMES_PER_TOKEN * MelPower.HOP / MelPower.RATE
 
-    def __init__(self, path: Path, device: torch.device, dtype: torch.dtype) -> None:
-        checkpoint = Checkpoint(path, device)
+    def __init__(self, options: ExtractorOptions, device: torch.device) -> None:
+        checkpoint, dtype = Checkpoint(Path(options.weights), device), options.dtype
         self.device, self.dtype, self.files = device, dtype, checkpoint.files
         self.mel = MelPower(device, fft=1024, window=400, n_mels=64, f_min=60, f_max=7800)
         self.convolutions = []

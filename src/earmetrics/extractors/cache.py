@@ -1,13 +1,15 @@
 """A cache of embeddings, keyed on the content of the audio."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import cache
 
 import torch
 import torch.nn.functional as F
+from cachetools import LRUCache
 from torch import Tensor
+
+from earmetrics._networks.sharing import CACHES
 
 _BLOCK = 4096
 
@@ -36,26 +38,19 @@ def fingerprints(clips: Sequence[Tensor]) -> list[bytes]:
 
 
 class EmbeddingCache:
-    """Holds tensors up to a number of bytes, and drops the least recently used."""
+    """Holds tensors up to a number of bytes, and drops the least recently used. Copies share it; a pickle is empty."""
 
     def __init__(self, capacity: float) -> None:
-        self.capacity, self.size = capacity, 0
-        self._entries: OrderedDict[Hashable, Tensor] = OrderedDict()
-
-    def get(self, key: Hashable) -> Tensor | None:
-        if key in self._entries:
-            self._entries.move_to_end(key)
-        return self._entries.get(key)
+        self.entries: LRUCache[Hashable, Tensor] = LRUCache(capacity, getsizeof=lambda tensor: tensor.nbytes)
+        self.get, self.clear = self.entries.get, self.entries.clear
+        CACHES.add(self)
 
     def put(self, key: Hashable, tensor: Tensor) -> None:
-        if key not in self._entries and tensor.nbytes <= self.capacity:
-            self._entries[key] = tensor
-            self.size += tensor.nbytes
-            while self.size > self.capacity:
-                self.size -= self._entries.popitem(last=False)[1].nbytes
+        if tensor.nbytes <= self.entries.maxsize:
+            self.entries[key] = tensor
 
     def __deepcopy__(self, memo: dict) -> "EmbeddingCache":
         return self
 
     def __reduce__(self) -> tuple:
-        return type(self), (self.capacity,)
+        return type(self), (self.entries.maxsize,)

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._audio.limits import check_sample_rate
+from earmetrics._utils.precision import with_cudnn_flag
+from earmetrics._utils.runtime import evaluating, move_and_cast, own_randomness
 from earmetrics.checks import check_integer
 from earmetrics.extractors.base import Emit, Extractor, Layer, Window, check_layer
-from earmetrics.precision import with_cudnn_flag
-from earmetrics.runtime import evaluating, move_and_cast, own_randomness
 
 
 class Probe:

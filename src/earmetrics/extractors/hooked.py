@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from earmetrics._audio.clips import AudioFormat
+from earmetrics._networks.checkpoints import read_config, read_preprocessing, weight_files
+from earmetrics._networks.kernels import linear
+from earmetrics._utils.runtime import own_randomness
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.base import Emit, Extractor, Layer, Window, waveform_windows
-from earmetrics.extractors.checkpoints import read_config, read_preprocessing, weight_files
 from earmetrics.extractors.wav2vec2 import WINDOW_SECONDS, receptive_field
-from earmetrics.kernels import linear
-from earmetrics.runtime import own_randomness
 
 
 class _DeepEnough(Exception):

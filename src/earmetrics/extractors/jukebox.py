@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
+from earmetrics._networks.checkpoints import from_url, read_tensors
 from earmetrics.checks import WeightsError
-from earmetrics.extractors.base import Emit, Extractor, Layer, Window, waveform_windows
-from earmetrics.extractors.checkpoints import from_url, read_tensors
+from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window, waveform_windows
 
-PRIORS = {
+PRIORS: dict[str, tuple[str, str]] = {
     "jukebox-5b": ("prior_5b", "5b/prior_level_2.pth.tar"),
     "jukebox-1b-lyrics": ("prior_1b_lyrics", "1b_lyrics/prior_level_2.pth.tar"),
     "jukebox-middle": ("upsampler_level_1", "5b/prior_level_1.pth.tar"),
@@ -29,22 +29,28 @@ _RATE, _TOP_HOP = 44100, 128
 _SONG_SAMPLES = 2_734_080  # The 62 s that jukemirlib declares as the song's length.
 
 
+def check(options: ExtractorOptions) -> None:
+    if options.dtype != torch.float32:
+        raise ValueError(f"Jukebox runs in float32 only, but `dtype` is {options.dtype}.")
+
+
 class Jukebox(Extractor):
     """Artist and genre are "unknown", the lyrics are empty, and every window is the start of a song."""
 
     audio_format = AudioFormat(_RATE, _TOP_HOP)
     one_at_a_time = True
 
-    def __init__(self, name: str, folder: Path | None, device: torch.device) -> None:
+    def __init__(self, options: ExtractorOptions, device: torch.device) -> None:
         try:
             from jukebox_infer.hparams import setup_hparams
             from jukebox_infer.make_models import make_prior, make_vqvae
         except ImportError as error:
             raise ImportError("Jukebox needs earmetrics' `jukebox` extra (non-commercial licence).") from error
 
+        name, folder = options.source, options.weights
         preset, prior_file = PRIORS[name]
         self.device = device
-        self.files = [folder / f if folder else from_url(_URL + f, f"jukebox/{f}") for f in (_VQVAE, prior_file)]
+        self.files = [Path(folder, f) if folder else from_url(_URL + f, f"jukebox/{f}") for f in (_VQVAE, prior_file)]
         # Built without storage, as random weights for the largest prior alone would take 20 GB.
         with redirect_stdout(io.StringIO()), torch.device("meta"):
             self.vqvae = make_vqvae(setup_hparams("vqvae", {"sample_length": 2**20, "restore_vqvae": ""}), "meta")

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
+from earmetrics._networks.checkpoints import Checkpoint, read_config, read_preprocessing
+from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
 from earmetrics.extractors.base import TransformerExtractor, Window, waveform_windows
-from earmetrics.extractors.checkpoints import Checkpoint, read_config, read_preprocessing
-from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
 
 WINDOW_SECONDS = 30
 _CPU_TOKENS = 128

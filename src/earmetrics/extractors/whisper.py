@@ -8,20 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
+from earmetrics._networks.checkpoints import Checkpoint, read_config
+from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
 from earmetrics.extractors.base import TransformerExtractor, Window, waveform_windows
-from earmetrics.extractors.checkpoints import Checkpoint, read_config
 from earmetrics.extractors.mel import MelPower
-from earmetrics.extractors.transformer import BlockNames, LayerNorm, Linear, Transformer
 
 _FFT, _TOKEN_HOP = 400, 2 * MelPower.HOP
-_NAMES = BlockNames(
-    norm1="self_attn_layer_norm",
-    qkv=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-    projection="self_attn.out_proj",
-    norm2="final_layer_norm",
-    expand="fc1",
-    contract="fc2",
-)
+_QKV = "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"
+_NAMES = BlockNames("self_attn_layer_norm", _QKV, "self_attn.out_proj", "final_layer_norm", "fc1", "fc2")
 
 
 class Whisper(TransformerExtractor):

@@ -1,11 +1,11 @@
 """The metrics as pure functions."""
 
-from earmetrics.functional.bert_score import Scores, bert_score
-from earmetrics.functional.helicality import fit_helix, helicality
-from earmetrics.functional.helix import HelixFit
-from earmetrics.functional.helix_null import helicality_p_value
-from earmetrics.functional.token_concentration import token_concentration
-from earmetrics.functional.waveforms import audio_bert_score
+from earmetrics.bertscore.maths import Scores, bert_score
+from earmetrics.bertscore.waveforms import audio_bert_score
+from earmetrics.concentration.share import token_concentration
+from earmetrics.helix.model import HelixFit
+from earmetrics.helix.null import helicality_p_value
+from earmetrics.helix.score import fit_helix, helicality
 
 __all__ = [
     "HelixFit",

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths
+from earmetrics.bertscore.maths import Arithmetic, Scores
+from earmetrics.bertscore.scorer import SampleRates, Scorer, Scoring
+from earmetrics.bertscore.summary import AudioBERTScoreSummary, summarise_scores
 from earmetrics.checks import check_choice
-from earmetrics.extractors.base import Layer
-from earmetrics.extractors.registry import Source
-from earmetrics.functional.bert_score import Arithmetic, Scores
+from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics.extractors.table import Source
 from earmetrics.metrics.base import EarMetric, State
-from earmetrics.scorer import SampleRates, Scorer
-from earmetrics.summaries.audio_bert_score import AudioBERTScoreSummary
 
 
 class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
@@ -64,20 +64,10 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         **kwargs: Any,
     ) -> None:
         check_choice("score", score, Scores._fields)
-        scorer = Scorer(
-            extractor,
-            layer=layer,
-            p=p,
-            lam=lam,
-            sample_rate=sample_rate,
-            weights=weights,
-            dtype=dtype,
-            arithmetic=arithmetic,
-            score_padding=score_padding,
-            cache_mb=cache_mb,
-        )
+        options = ExtractorOptions(extractor, weights, dtype, score_padding)
+        scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
         # `score` is left out of the settings, so that a collection of all three keeps one state.
-        super().__init__({"scores": State(torch.float64, "rows")}, scorer.settings, scorer.holder, **kwargs)
+        super().__init__({"scores": State(torch.float64, "rows")}, scorer.settings, scorer.network, **kwargs)
         self.scorer, self.score = scorer, score
 
     def update(
@@ -99,5 +89,5 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
     def _value(self) -> Tensor:
         return self._total("scores")[:, Scores._fields.index(self.score)].mean()
 
-    def _summary(self) -> AudioBERTScoreSummary:  # type: ignore[override]
-        return AudioBERTScoreSummary.of(self._total("scores"))
+    def _summary(self) -> AudioBERTScoreSummary:
+        return summarise_scores(self._total("scores"))

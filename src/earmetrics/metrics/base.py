@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
+import json
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Number
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import torch
@@ -16,10 +16,11 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from earmetrics import __version__
+from earmetrics._networks.checkpoints import provenance
+from earmetrics._networks.sharing import SharedNetwork
+from earmetrics._utils.runtime import float64_device, move_and_cast
 from earmetrics.checks import NotEnoughDataError
-from earmetrics.extractors.checkpoints import provenance
-from earmetrics.extractors.holder import Holder
-from earmetrics.runtime import float64_device, move_and_cast
+from earmetrics.metrics.settings import comparable_setting
 
 SummaryT = TypeVar("SummaryT")
 Reduction = Literal["rows", "sum", "max"]
@@ -39,7 +40,7 @@ class EarMetric(Metric, Generic[SummaryT]):
     Args:
         states: The states by name.
         settings: All that makes this metric's states differ from those of another of its class.
-        holder: Of its network, if it has one.
+        network: Of its network, if it has one.
         kwargs: The options of `torchmetrics.Metric`.
     """
 
@@ -47,7 +48,11 @@ class EarMetric(Metric, Generic[SummaryT]):
     full_state_update = False
 
     def __init__(
-        self, states: Mapping[str, State], settings: Sequence[object], holder: Holder | None = None, **kwargs: Any
+        self,
+        states: Mapping[str, State],
+        settings: Mapping[str, object],
+        network: SharedNetwork | None = None,
+        **kwargs: Any,
     ) -> None:
         # With a cached result, an idle rank would skip the sync that the other ranks wait in.
         if kwargs.setdefault("compute_with_cache", False):
@@ -56,13 +61,15 @@ class EarMetric(Metric, Generic[SummaryT]):
         self._states = dict(states)
         for name in states:
             self.add_state(name, [], dist_reduce_fx="cat")
-        self._holder, self._marker = holder, ""
-        self._digest = hashlib.sha256(repr([type(self).__name__, *map(_identity, settings)]).encode()).hexdigest()
+        self._network, self._marker = network, ""
+        settings = {"metric": type(self).__name__, **settings}
+        self._digest = hashlib.sha256(repr(comparable_setting(settings, portable=False)).encode()).hexdigest()
+        self._saved_settings = json.dumps(comparable_setting(settings, portable=True))
         self._mark()
 
     def _mark(self) -> None:
         """MetricCollection merges metrics whose states have equal names and close values, so one name must differ."""
-        marker = f"settings_{self._digest[:16]}_{self._holder.copy_id if self._holder else 0}"
+        marker = f"settings_{self._digest[:16]}_{self._network.copy_id if self._network else 0}"
         if marker != self._marker:
             for table in (self._defaults, self._persistent, self._reductions):
                 table.pop(self._marker, None)
@@ -73,9 +80,9 @@ class EarMetric(Metric, Generic[SummaryT]):
     def _value(self) -> Tensor:
         """The metric, from states that hold data."""
 
-    @abstractmethod
-    def _summary(self, **options: Any) -> SummaryT:
-        """The summary, from states that hold data."""
+    def _summary(self) -> SummaryT:
+        """The summary, from states that hold data. One with options overrides `summary`, within `_summarising`."""
+        raise NotImplementedError
 
     def compute(self) -> Tensor:
         """Return the metric as a float32 scalar, over all ranks. It is NaN with no data, or with too little."""
@@ -88,18 +95,23 @@ class EarMetric(Metric, Generic[SummaryT]):
                 warnings.warn(f"{type(self).__name__} is NaN: {error}", stacklevel=3)
         return value.to(self.device, torch.float32)
 
-    def summary(self, **options: Any) -> SummaryT:
+    def summary(self) -> SummaryT:
         """Return all that the metric knows, as a frozen dataclass. Like `compute`, call it on every rank."""
+        with self._summarising():
+            return self._summary()
+
+    @contextmanager
+    def _summarising(self) -> Iterator[None]:
         with self._synced(self.sync_on_compute):
             if not self._has_data():
                 raise NotEnoughDataError(f"{type(self).__name__} has no data to summarise: call `update` first.")
-            return self._summary(**options)
+            yield
 
     def provenance(self) -> dict[str, Any]:
         """What identifies the network, for the record of a result: its dtype and its weights' SHA-256. It loads."""
-        if self._holder is None:
+        if self._network is None:
             return {"earmetrics": __version__}
-        return provenance(self._holder.get(self.device).files, self._holder.recipe.dtype)
+        return provenance(self._network.get(self.device).files, self._network.options.dtype)
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or a series of them, by default the current one, and return the figure and axes."""
@@ -142,10 +154,19 @@ class EarMetric(Metric, Generic[SummaryT]):
         super().reset()
 
     def persistent(self, mode: bool = False) -> None:
-        """Choose whether `state_dict` holds the accumulated data."""
+        """Choose whether `state_dict` holds the accumulated data, with the settings that it belongs to."""
         self._persistent.update(dict.fromkeys(self._states, mode))
 
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        if any(self._persistent.values()):
+            destination[f"{prefix}settings"] = self._saved_settings
+
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        # Format 1 recorded no settings.
+        saved, own = json.loads(state_dict.pop(f"{prefix}settings", "{}")), json.loads(self._saved_settings)
+        if unlike := [name for name in own if saved.get(name, own[name]) != own[name]]:
+            details = "; ".join(f"{name}={saved[name]!r}, not {own[name]!r}" for name in unlike)
+            raise ValueError(f"This state was saved by a metric with other settings: {details}.")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self._assign({name: [self._migrated(name, part) for part in getattr(self, name)] for name in self._states})
 
@@ -248,12 +269,3 @@ class EarMetric(Metric, Generic[SummaryT]):
         self._device = fn(torch.zeros(1, device=self.device)).device
         self._assign({name: [part.to(self._state_device) for part in getattr(self, name)] for name in self._states})
         return self
-
-
-def _identity(setting: object) -> object:
-    """Plain values stand for themselves. Users' objects can print alike and differ, so those count by identity."""
-    if isinstance(setting, tuple):
-        return tuple(map(_identity, setting))
-    if setting is None or isinstance(setting, str | Number | torch.dtype):
-        return setting
-    return id(getattr(setting, "__self__", setting)), id(getattr(setting, "__func__", setting))

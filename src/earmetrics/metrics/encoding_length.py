@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from earmetrics._utils.runtime import as_integers
 from earmetrics.metrics.base import EarMetric, State
+from earmetrics.midi.length_summary import EncodingLengthSummary, summarise_lengths
 from earmetrics.midi.lengths import LengthCounts, length_counter
-from earmetrics.midi.notes import Notes, without_padding
-from earmetrics.runtime import as_integers
-from earmetrics.summaries.encoding_length import EncodingLengthSummary
+from earmetrics.midi.vocabulary import Notes, without_padding
 
 
 class EncodingLength(EarMetric[EncodingLengthSummary]):
@@ -43,7 +43,7 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         **kwargs: Any,
     ) -> None:
         counter = length_counter(encoding, notes_per_step, window, exact_midibert)
-        super().__init__({"counts": State(torch.int64, "sum")}, counter, **kwargs)
+        super().__init__({"counts": State(torch.int64, "sum")}, counter._asdict(), **kwargs)
         self.counter = counter
 
     def update(self, pieces: Any) -> None:
@@ -70,8 +70,8 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
     def _value(self) -> Tensor:
         return torch.tensor(self._summary().steps_per_piece, dtype=torch.float64)
 
-    def _summary(self) -> EncodingLengthSummary:  # type: ignore[override]
-        return EncodingLengthSummary.of(self.counter, LengthCounts(*self._total("counts").tolist()))
+    def _summary(self) -> EncodingLengthSummary:
+        return summarise_lengths(self.counter, LengthCounts(*self._total("counts").tolist()))
 
     def _migrated(self, name: str, part: Tensor) -> Tensor:
         """Format 1 ends with the drum and moved notes. It did not count what a miditok tokenizer drops."""

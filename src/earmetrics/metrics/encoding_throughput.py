@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from earmetrics._utils.runtime import as_tensor
 from earmetrics.checks import check_integer, check_number
 from earmetrics.metrics.base import EarMetric, State
 from earmetrics.midi.encodings import real_notes
-from earmetrics.runtime import as_tensor
-from earmetrics.summaries.encoding_throughput import EncodingThroughputSummary
+from earmetrics.midi.throughput import EncodingThroughputSummary
 
 
 class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
@@ -46,7 +46,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
             "seconds": State(torch.float64, "sum", across_ranks="max"),
             "memory": State(torch.int64, "max"),
         }
-        super().__init__(states, (warmup,), **kwargs)
+        super().__init__(states, {"warmup": warmup}, **kwargs)
         self._warmup_left = warmup
 
     @contextmanager
@@ -87,7 +87,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
     def _value(self) -> Tensor:
         return self._total("work")[0] / self._total("seconds")[0]
 
-    def _summary(self) -> EncodingThroughputSummary:  # type: ignore[override]
+    def _summary(self) -> EncodingThroughputSummary:
         notes, steps, windows, slots, busy, watched = self._total("work").tolist()
         seconds = self._total("seconds").item()
         return EncodingThroughputSummary(

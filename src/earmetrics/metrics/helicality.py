@@ -9,21 +9,12 @@ from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics._audio.limits import check_sample_rate
-from earmetrics.extractors.base import Layer
-from earmetrics.extractors.holder import Holder
-from earmetrics.extractors.registry import Source, extractor_recipe
-from earmetrics.functional.helicality import (
-    Method,
-    Pitches,
-    fit_layers,
-    fit_options,
-    layered,
-    pitch_numbers,
-    semitones_of,
-)
-from earmetrics.functional.helix import Bounds
+from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics.extractors.table import Source, preset_of, shared_extractor
+from earmetrics.helix.model import Bounds
+from earmetrics.helix.score import Method, Pitches, fit_layers, fit_options, layered, pitch_numbers, semitones_of
+from earmetrics.helix.summary import HelicalitySummary, check_scored, summarise_helices
 from earmetrics.metrics.base import EarMetric, State
-from earmetrics.summaries.helicality import HelicalitySummary, check_scored
 
 
 class Helicality(EarMetric[HelicalitySummary]):
@@ -77,17 +68,21 @@ class Helicality(EarMetric[HelicalitySummary]):
         semitones_of(numbers, numbers.device)
         options = fit_options(bounds, refine_trials, method)
         check_sample_rate(sample_rate)
-        recipe = None
+        network, settings = None, {"pitches": numbers, **options._asdict(), "sample_rate": sample_rate, "source": None}
         if extractor is not None:
-            recipe = extractor_recipe(extractor, weights, dtype, score_padding=False, empty_prompt=empty_prompt)
+            network = shared_extractor(ExtractorOptions(extractor, weights, dtype, empty_prompt=empty_prompt))
+            settings |= network.options._asdict()
         elif (weights, sample_rate, dtype) != (None, None, torch.float32):
             raise ValueError("`weights`, `sample_rate` and `dtype` need an `extractor`.")
         states = {"features": State(torch.float64, "sum"), "counts": State(torch.int64, "sum")}
-        holder = Holder(recipe) if recipe else None
-        super().__init__(states, (recipe, tuple(numbers.tolist()), options, sample_rate), holder, **kwargs)
+        super().__init__(states, settings, network, **kwargs)
         self.pitches, self.options, self.sample_rate = tuple(numbers.tolist()), options, sample_rate
-        self.holder = holder
-        self.layers: tuple[Layer, ...] = tuple(recipe.preset.layers) if recipe else ()
+        self.layers: tuple[Layer, ...] = tuple(preset_of(network.options).layers) if network else ()
+
+    @property
+    def extractor_rate(self) -> int | None:
+        """The sample rate that the extractor takes, at which notes need no resampling. It loads the extractor."""
+        return self._network.get(self.device).audio_format.sample_rate if self._network else None
 
     def update(self, features: Audio, pitch: Pitches, lengths: Lengths = None) -> None:
         """Add notes, in any order. Notes of one pitch are averaged.
@@ -97,9 +92,11 @@ class Helicality(EarMetric[HelicalitySummary]):
             pitch: Each note's MIDI number.
             lengths: The real number of samples in each clip of a padded batch.
         """
-        if self.holder is None and lengths is not None:
+        if self._network is None and lengths is not None:
             raise ValueError("`lengths` is for audio, which needs an `extractor`.")
-        notes: Any = features if self.holder is None else split_batch(features, "waveforms", lengths, self.sample_rate)
+        notes: Any = (
+            features if self._network is None else split_batch(features, "waveforms", lengths, self.sample_rate)
+        )
         if pitch is None:
             raise ValueError("`pitch` must give each note's MIDI number.")
         numbers = pitch_numbers(pitch, len(notes)).to(self._state_device)
@@ -108,14 +105,14 @@ class Helicality(EarMetric[HelicalitySummary]):
             raise ValueError(f"Pitch {numbers[~members.any(0)][0]} is not among `pitches`: {list(self.pitches)}.")
         if not len(notes):
             return
-        if self.holder is not None:
-            extractor = self.holder.get(self.device)
+        if self._network is not None:
+            extractor = self._network.get(self.device)
             clips = load_clips(notes, extractor.audio_format.or_at(self.sample_rate), self.device)
             notes, layers = extractor.pool([clip.samples for clip in clips])
         # A product, since `index_add` on a GPU adds in an order that varies from run to run.
         sums = torch.tensordot(members.double(), layered(notes).to(self._state_device), 1)
         self._accumulate(features=sums, counts=members.sum(1))
-        if self.holder is not None:
+        if self._network is not None:
             self.layers = layers
 
     def _means(self) -> tuple[Tensor, Tensor]:
@@ -129,5 +126,12 @@ class Helicality(EarMetric[HelicalitySummary]):
         check_scored(scores)
         return scores.nan_to_num(0).max()
 
-    def _summary(self, *, surrogates: int = 0, seed: int = 0) -> HelicalitySummary:  # type: ignore[override]
-        return HelicalitySummary.of(*self._means(), self.layers, self.options, surrogates, seed)
+    def summary(self, *, surrogates: int = 0, seed: int = 0) -> HelicalitySummary:
+        """Return every layer's helix. Like `compute`, call it on every rank.
+
+        Args:
+            surrogates: The number of draws for each layer's p-value, such as 199. With 0 there are none.
+            seed: Of the draws.
+        """
+        with self._summarising():
+            return summarise_helices(*self._means(), self.layers, self.options, surrogates, seed)

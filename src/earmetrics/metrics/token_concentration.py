@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
-from earmetrics.attribution.study import Encoding, Study, concentration_options
-from earmetrics.extractors.holder import Holder
-from earmetrics.functional.token_concentration import checked_labels, checked_tokens
+from earmetrics._networks.sharing import SharedNetwork
+from earmetrics.concentration.labelled import Encoding, LabelledTokens, concentration_options
+from earmetrics.concentration.share import checked_labels, checked_tokens
+from earmetrics.concentration.summary import TokenConcentrationSummary, summarise_concentration
+from earmetrics.concentration.tokenizers.loading import TokenizerRecipe, tokenizer_recipe
 from earmetrics.metrics.base import EarMetric, State
-from earmetrics.summaries.token_concentration import TokenConcentrationSummary
-from earmetrics.tokenizers.registry import TokenizerRecipe, tokenizer_recipe
 
 
 class TokenConcentration(EarMetric[TokenConcentrationSummary]):
@@ -67,14 +67,15 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             "tokens": State(recipe.row_dtype if recipe else torch.int64, "rows"),
             "labels": State(torch.int64, "rows"),
         }
-        holder = Holder(recipe) if recipe else None
-        super().__init__(states, (recipe, options), holder, **kwargs)
-        self.options, self.holder = options, holder
+        network = SharedNetwork(TokenizerRecipe.load, recipe) if recipe else None
+        settings = options._asdict() | (recipe._asdict() if recipe else {"source": None})
+        super().__init__(states, settings, network, **kwargs)
+        self.options = options
 
     @property
     def recipe(self) -> TokenizerRecipe | None:
-        # Only the holder keeps it, or `clone` would copy the user's model.
-        return cast(TokenizerRecipe, self.holder.recipe) if self.holder else None
+        # Only the network keeps it, or `clone` would copy the user's model.
+        return self._network.options if self._network else None
 
     def update(self, tokens: Audio, labels: Any, lengths: Lengths = None) -> None:
         """Add labelled clips.
@@ -84,7 +85,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             labels: (batch,) integers, which need not be consecutive.
             lengths: The real number of samples in each clip of a padded batch.
         """
-        if self.recipe is None or self.holder is None:
+        if self.recipe is None or self._network is None:
             if lengths is not None:
                 raise ValueError("`lengths` is for audio, which needs a `tokenizer`.")
             rows, labels = checked_tokens(tokens, labels, self.options.top_k)
@@ -93,7 +94,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             labels = checked_labels(labels, len(named))
             if not named:
                 return
-            tokenizer = self.holder.get(self.device)
+            tokenizer = self._network.get(self.device)
             clips = load_clips(named, tokenizer.audio_format.or_at(self.recipe.sample_rate), self.device)
             rows = tokenizer.rows([clip.samples for clip in clips])
             if rows.dtype == torch.int64:
@@ -101,12 +102,18 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         if len(labels):
             self._accumulate(tokens=rows.clone(), labels=labels.clone())
 
-    def _study(self) -> Study:
+    def _labelled(self) -> LabelledTokens:
         rows, labels = (self._total(name).numpy(force=True) for name in ("tokens", "labels"))
-        return Study(self.recipe.tokens(rows) if self.recipe else rows, labels, self.options)
+        return LabelledTokens(self.recipe.tokens(rows) if self.recipe else rows, labels, self.options)
 
     def _value(self) -> Tensor:
-        return torch.tensor(self._study().concentration(), dtype=torch.float64)
+        return torch.tensor(self._labelled().concentration(), dtype=torch.float64)
 
-    def _summary(self, *, permutations: int = 0) -> TokenConcentrationSummary:  # type: ignore[override]
-        return TokenConcentrationSummary.of(self._study(), self.recipe.positions if self.recipe else (), permutations)
+    def summary(self, *, permutations: int = 0) -> TokenConcentrationSummary:
+        """Return where the evidence lies. Like `compute`, call it on every rank.
+
+        Args:
+            permutations: The number of label shuffles for the baseline and the p-value, such as 39.
+        """
+        with self._summarising():
+            return summarise_concentration(self._labelled(), self.recipe.positions if self.recipe else (), permutations)

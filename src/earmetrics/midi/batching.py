@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from earmetrics.checks import check_integer
-from earmetrics.midi.notes import PAD
+from earmetrics.midi.vocabulary import PAD
 
 
 class Windows(NamedTuple):

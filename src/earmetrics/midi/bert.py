@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from earmetrics.checks import check_choice, check_integer
 from earmetrics.midi.encodings import real_notes
-from earmetrics.midi.notes import VOCABULARY
+from earmetrics.midi.vocabulary import VOCABULARY
 
 _EPS = 1e-12
 _CPU_SCORES = 2**19

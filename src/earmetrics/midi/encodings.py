@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from earmetrics._utils.runtime import as_integers
 from earmetrics.checks import check_choice, check_integer
-from earmetrics.midi.notes import PAD, note_ids, to_score, without_padding
 from earmetrics.midi.reading import Source, name_of, read
-from earmetrics.runtime import as_integers
+from earmetrics.midi.vocabulary import PAD, note_ids, to_score, without_padding
 
 
 def encode(

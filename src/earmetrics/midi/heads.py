@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from earmetrics.checks import check_integer
 from earmetrics.midi.bert import MidiBert
 from earmetrics.midi.encodings import real_notes
-from earmetrics.midi.notes import MASK, PAD, VOCABULARY
+from earmetrics.midi.vocabulary import MASK, PAD, VOCABULARY
 
 
 def mask_notes(ids: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:

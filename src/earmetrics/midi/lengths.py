@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from earmetrics.checks import check_choice, check_integer
-from earmetrics.midi.notes import Notes, note_ids, to_score
 from earmetrics.midi.reading import Source, name_of, read
+from earmetrics.midi.vocabulary import Notes, note_ids, to_score
 
 ENCODINGS = ("cp", "measure", "remi")
 # miditok has one such token for each note.
@@ -78,9 +78,8 @@ class LengthCounter(NamedTuple):
 
     def _window_costs(self, sequences: list[int]) -> tuple[int, int]:
         cuts = [divmod(steps, self.window) for steps in sequences]
-        return sum(full + (rest > 0) for full, rest in cuts), sum(
-            full * self.window**2 + rest**2 for full, rest in cuts
-        )
+        windows = sum(full + (rest > 0) for full, rest in cuts)
+        return windows, sum(full * self.window**2 + rest**2 for full, rest in cuts)
 
 
 def length_counter(encoding: Any, notes_per_step: int, window: int, exact_midibert: bool) -> LengthCounter:

@@ -5,10 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from symusic import Score
-
 Source = str | os.PathLike | bytes | Any
-MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 MAX_BYTES = 2**27
 MAX_BEATS = 100_000  # 14 hours at 120 a minute. Some tokenizers spend memory on every empty bar.
 # A system-exclusive message with its length, a delta time, and then data where a status byte must come.
@@ -21,6 +18,8 @@ def name_of(source: Source) -> str:
 
 def read(source: Source) -> Any:
     """Return a path, a file's bytes or a symusic `Score` as a `Score` timed in ticks. The source is not changed."""
+    from symusic import Score
+
     name = name_of(source)
     if isinstance(source, Score):
         score = source if str(source.ttype) == str(Score().ttype) else source.to("tick")

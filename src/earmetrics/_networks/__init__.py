@@ -1,0 +1,1 @@
+"""Checkpoints, the shared transformer and its kernels."""

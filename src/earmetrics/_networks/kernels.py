@@ -1,0 +1,77 @@
+"""Matrix products and attention, through the fastest kernel that torch has for the device.
+
+On x86, torch sends float32 products to MKL, which runs at half the speed of its own oneDNN kernels on AMD processors.
+"""
+
+import math
+from functools import cache
+from itertools import product
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_SHORTEST_ONEDNN_ATTENTION = 320
+_SCORES_AT_ONCE = 2**20
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    activation: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
+    weight = weight if weight.is_mkldnn else weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, *activation)
+
+
+def _onednn_pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
+
+
+@cache
+def _onednn_has(dtype: torch.dtype) -> bool:
+    """These operators are private, so any release of torch may change them. They must first get a product right."""
+    if dtype not in (torch.float32, torch.bfloat16) or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    x = torch.linspace(-1, 1, 32, dtype=dtype, device="cpu").view(4, 8)
+    weight, bias = x.flip(0), x[:, 0].contiguous()
+    try:
+        if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return False
+        plain, fused = _onednn_linear(x, weight, bias, False), _onednn_linear(x, _onednn_pack(weight), bias, True)
+        expected = F.linear(x, weight, bias)
+        tolerance = 8 * torch.finfo(dtype).eps
+        return torch.allclose(torch.cat([plain, fused]), torch.cat([expected, F.gelu(expected)]), tolerance, tolerance)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _suits_onednn(tensor: Tensor) -> bool:
+    return tensor.is_cpu and _onednn_has(tensor.dtype)
+
+
+def pack_weight(weight: Tensor) -> Tensor:
+    """Lay a constant (out, in) matrix out for `linear`."""
+    return _onednn_pack(weight) if _suits_onednn(weight) else weight
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
+    """`x @ weight.T + bias`, then the exact GELU on request."""
+    differentiated = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+    if _suits_onednn(x) and not differentiated:
+        return _onednn_linear(x, weight, bias, gelu)
+    y = F.linear(x, weight, bias)
+    return F.gelu(y) if gelu else y
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Unmasked attention on (batch, tokens, heads, size), with the scale already in `query`."""
+    if not _suits_onednn(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
+        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2)
+    # A slice of one head's scores fits the cache, so three fast kernels beat the fused one.
+    result = query.new_empty(query.shape)
+    slices = math.ceil(query.shape[1] * key.shape[1] / _SCORES_AT_ONCE)
+    for item, head in product(range(query.shape[0]), range(query.shape[2])):
+        keys, values = key[item, :, head].contiguous(), value[item, :, head].T.contiguous()
+        for rows, out in zip(query[item, :, head].chunk(slices), result[item, :, head].chunk(slices), strict=True):
+            weights = linear(rows, keys)
+            out.copy_(linear(torch.softmax(weights, -1, out=weights), values))
+    return result

@@ -1,0 +1,1 @@
+"""What every layer needs: precision, statistics, plotting and files."""

@@ -1,1 +1,0 @@
-"""The maths of TokenConcentration, on NumPy arrays. It imports no torch, so its command starts at once."""

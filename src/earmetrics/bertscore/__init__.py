@@ -1,0 +1,1 @@
+"""AudioBERTScore, of Kishi et al."""

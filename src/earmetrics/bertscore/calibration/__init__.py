@@ -1,0 +1,1 @@
+"""The settings of AudioBERTScore that agree best with listeners."""

@@ -1,0 +1,62 @@
+"""AudioBERTScore of audio, as a function."""
+
+import os
+import weakref
+
+import torch
+
+from earmetrics._audio.batches import Audio, Lengths, device_of
+from earmetrics.bertscore.maths import Arithmetic, Scores
+from earmetrics.bertscore.scorer import SampleRates, Scorer, Scoring
+from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics.extractors.table import Source
+
+_latest: dict[tuple, Scorer] = {}
+
+
+def audio_bert_score(
+    preds: Audio,
+    target: Audio,
+    *,
+    extractor: Source = "ast",
+    preds_lengths: Lengths = None,
+    target_lengths: Lengths = None,
+    layer: Layer | None = None,
+    p: float | None = None,
+    lam: float | None = None,
+    sample_rate: SampleRates = None,
+    weights: str | os.PathLike | None = None,
+    dtype: torch.dtype = torch.float32,
+    arithmetic: Arithmetic = "exact",
+    score_padding: bool | None = None,
+    cache_mb: float = 512,
+) -> Scores:
+    """Score each pair of generated and reference audio, on the device of `preds`.
+
+    The options are those of `AudioBERTScore`. The latest call's network and cache of references stay in memory for
+    the next call, until `clear_cache`.
+
+    Args:
+        preds: (time,), (batch, time), (batch, channels, time), a path, or a list of clips or paths.
+        target: Likewise, with as many clips.
+        preds_lengths: The real number of samples in each clip of a padded batch.
+        target_lengths: Likewise for `target`.
+
+    Returns:
+        Precision, recall and F1, each of shape (pairs,).
+
+    Example:
+        >>> import torch
+        >>> clips = torch.randn(2, 1600)
+        >>> audio_bert_score(clips, clips, extractor=lambda x: x.unfold(1, 160, 160)).f1.round(decimals=4)
+        tensor([1., 1.])
+    """
+    options = ExtractorOptions(extractor, weights, dtype, score_padding)
+    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
+    device = device_of(preds)
+    if not callable(extractor):
+        key = weakref.ref(scorer.network.get(device)), *scorer.settings.values(), cache_mb
+        scorer = _latest.get(key, scorer)
+        _latest.clear()
+        _latest[key] = scorer
+    return Scores(*scorer(preds, target, device, preds_lengths, target_lengths).unbind(1))

@@ -1,0 +1,1 @@
+"""TokenConcentration, of Okabe, Tanaka and Hariyama."""

@@ -1,0 +1,1 @@
+"""Helicality, of Yagi and Takamichi."""

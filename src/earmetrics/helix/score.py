@@ -1,0 +1,204 @@
+"""Helicality: principal components of pitch features, and the best helix through three of them."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from earmetrics._utils.runtime import as_integers, as_tensor, check_finite, evaluating, float64_device
+from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
+from earmetrics.helix.model import Bounds, HelixBounds, HelixFit, Pose, Semitones, describe, resolve_bounds
+from earmetrics.helix.search import best_pose
+from earmetrics.helix.trials import paper_protocol, refine
+
+Method = Literal["scan", "paper"]
+Pitches = Sequence[int] | Tensor | None
+
+_CPU_FITS, _LAYERS_AT_ONCE = 720, 8  # More than this outgrows a CPU's cache.
+COMPONENTS = 5
+TRIPLES = list(combinations(range(COMPONENTS), 3))
+
+
+class FitOptions(NamedTuple):
+    bounds: HelixBounds
+    refine_trials: int
+    method: Method
+
+
+def fit_options(bounds: Bounds = None, refine_trials: int = 0, method: Method = "scan") -> FitOptions:
+    resolved = resolve_bounds(bounds)
+    check_integer("refine_trials", refine_trials, 0)
+    check_choice("method", method, ("scan", "paper"))
+    if method == "paper" and not all(math.isfinite(end) for interval in resolved for end in interval):
+        raise ValueError("`bounds` must limit every parameter for the paper's method, as 'musicgen-small' does.")
+    return FitOptions(resolved, int(refine_trials), method)
+
+
+def fit_helix(
+    points: Tensor, *, pitches: Pitches = None, bounds: Bounds = None, refine_trials: int = 0, method: Method = "scan"
+) -> HelixFit:
+    """Fit the conical helix to points as they are, by least squares. Its axis passes through the origin.
+
+    Args:
+        points: (..., pitches, 3).
+        pitches: The points' MIDI numbers, in any order and with gaps. Default: consecutive semitones.
+        bounds: A preset's name, a `HelixBounds`, or a dict of its fields. Default: omega alone is bounded.
+        refine_trials: Optuna trials after the Adam run. They never make a fit worse.
+        method: `"paper"` replaces the search by three Optuna runs of `refine_trials` or 1,000 trials.
+
+    Returns:
+        The score, 1 / MSE, and the parameters, in float64.
+
+    Example:
+        >>> t = torch.arange(36.0)
+        >>> fit = fit_helix(torch.stack([torch.cos(t), torch.sin(t), t / 10], dim=1))
+        >>> round(fit.omega.item(), 4), round(fit.h_pitch.item(), 4)
+        (1.0, 0.1)
+    """
+    options, points = fit_options(bounds, refine_trials, method), finite_float64("points", points)
+    if points.ndim < 2 or points.shape[-1] != 3:
+        raise ValueError(f"`points` must be (..., pitches, 3), but is {tuple(points.shape)}.")
+    with evaluating(points.device):
+        semitones = semitones_of(pitch_numbers(pitches, points.shape[-2]), points.device)
+        fit, _ = _best_of(points.reshape(-1, 1, *points.shape[-2:]).mT, None, semitones, options)
+    return HelixFit(*(field.reshape(points.shape[:-2] + field.shape[1:]) for field in fit))
+
+
+def helicality(
+    features: Tensor, *, pitches: Pitches = None, bounds: Bounds = None, refine_trials: int = 0, method: Method = "scan"
+) -> Tensor:
+    """Score how well a helix describes features over pitch, as Yagi and Takamichi do.
+
+    The first five principal components are scaled to unit variance. The score is 1 / MSE of the best helix through
+    any three of them: 1/3 where nothing is explained.
+
+    Args:
+        features: (pitches, dim) or (pitches, layers, dim).
+        pitches: The rows' MIDI numbers, in any order and with gaps. Rows of one pitch are averaged.
+        bounds: As in `fit_helix`.
+        refine_trials: As in `fit_helix`.
+        method: As in `fit_helix`.
+
+    Returns:
+        A float32 scalar, or a score for each layer. A layer with fewer than three independent directions is NaN.
+
+    Example:
+        >>> t = torch.arange(36.0)
+        >>> features = torch.stack([torch.cos(t), torch.sin(t), t], dim=1) @ torch.randn(3, 64)
+        >>> bool(helicality(features) > 50)
+        True
+    """
+    options, features = fit_options(bounds, refine_trials, method), as_tensor(features)
+    means, numbers = pitch_means(features, pitches)
+    return like_layers(fit_layers(means, numbers, options).fit.score, features)
+
+
+class LayerFits(NamedTuple):
+    """Each layer's best helix, its triple of components (layers, 3), and its points (layers, 3, pitches)."""
+
+    fit: HelixFit
+    triple: Tensor
+    points: Tensor
+
+
+def fit_layers(means: Tensor, pitches: Tensor, options: FitOptions) -> LayerFits:
+    """Fit (layers, pitches, dim) float64 features at distinct, rising pitches."""
+    with evaluating(means.device):
+        semitones = semitones_of(pitches, means.device)
+        points, usable = component_triples(*gram_matrices(means))
+        fit, best = _best_of(points, usable, semitones, options)
+        triple = torch.tensor(TRIPLES, device=means.device)[best]
+        return LayerFits(fit, triple, points[torch.arange(len(best), device=best.device), best])
+
+
+def gram_matrices(means: Tensor) -> tuple[Tensor, Tensor]:
+    """Each layer's centred (pitches, pitches) inner products, and the eigenvalue below which all is rounding."""
+    grams, sizes = means.new_empty(len(means), means.shape[1], means.shape[1]), means.new_empty(len(means))
+    for part, gram, size in zip(*(x.split(_LAYERS_AT_ONCE) for x in (means, grams, sizes)), strict=True):
+        centred = part - part.mean(1, keepdim=True)
+        gram.copy_(centred @ centred.mT)
+        size.copy_(torch.linalg.vector_norm(part, dim=(1, 2)))
+    return grams, (torch.finfo(torch.float32).eps * sizes).square()
+
+
+def component_triples(gram: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """Unit-variance principal components as (layers, triples, 3, pitches), and which triples exist."""
+    values, vectors = torch.linalg.eigh(gram)
+    values, components = values[:, -COMPONENTS:].flip(1), vectors.mT[:, -COMPONENTS:].flip(1)
+    # An eigenvector's sign is arbitrary; this makes each one start below zero.
+    components = components * (1 - 2 * (components[..., :1] > 0)) * math.sqrt(gram.shape[-1])
+    triples = torch.tensor(TRIPLES, device=gram.device)
+    return components[:, triples], (values > floor[:, None])[:, triples].all(-1)
+
+
+def _best_of(
+    points: Tensor, usable: Tensor | None, semitones: Semitones, options: FitOptions
+) -> tuple[HelixFit, Tensor]:
+    """The best fit among each row's (rows, candidates, 3, pitches), and its index."""
+    bounds, trials, method = options
+    flat = points.flatten(0, 1).contiguous()
+    if method == "paper":
+        each = [paper_protocol(candidate, semitones, bounds, trials or 1000) for candidate in flat]
+        fits = HelixFit(*map(torch.stack, zip(*each, strict=True)))
+    else:
+        batches = flat.split(_CPU_FITS if flat.is_cpu else len(flat))
+        poses = Pose(*map(torch.cat, zip(*(best_pose(batch, semitones, bounds) for batch in batches), strict=True)))
+        fits = describe(flat, poses, semitones, bounds)
+    scores = fits.score.view(points.shape[:2])
+    scores = scores if usable is None else scores.masked_fill(~usable, math.nan)
+    score, best = scores.nan_to_num(-1).max(1)
+    winners = torch.arange(len(best), device=best.device) * points.shape[1] + best
+    fit = HelixFit(*(field[winners] for field in fits))
+    if method == "scan" and trials:
+        refined = [refine(flat[k], Pose(poses.omega[k], poses.frame[k]), semitones, bounds, trials) for k in winners]
+        fit = describe(flat[winners], Pose(*map(torch.stack, zip(*refined, strict=True))), semitones, bounds)
+    return HelixFit(*(field.index_put((score < 0,), field.new_tensor(math.nan)) for field in fit)), best
+
+
+def finite_float64(name: str, values: Tensor) -> Tensor:
+    values = as_tensor(values).detach()
+    check_finite(name, values)
+    return values.to(float64_device(values.device)).double()
+
+
+def layered(features: Tensor) -> Tensor:
+    """Checked features as (items, layers, dim) float64."""
+    features = finite_float64("features", features)
+    if features.ndim not in (2, 3):
+        raise ValueError(f"`features` must be (items, dim) or (items, layers, dim), but is {tuple(features.shape)}.")
+    return features if features.ndim == 3 else features[:, None]
+
+
+def pitch_numbers(pitches: Pitches, count: int) -> Tensor:
+    """One checked MIDI number for each of `count` items."""
+    numbers = torch.arange(count) if pitches is None else as_integers("pitch", pitches).reshape(-1)
+    if len(numbers) != count:
+        raise ValueError(f"There are {count} items but {len(numbers)} pitches.")
+    if count and not 0 <= numbers.min() <= numbers.max() <= 127:
+        raise ValueError(f"Pitches are MIDI numbers from 0 to 127, but these span {numbers.min()} to {numbers.max()}.")
+    return numbers
+
+
+def pitch_means(features: Tensor, pitches: Pitches) -> tuple[Tensor, Tensor]:
+    """The (layers, pitches, dim) mean at each distinct pitch, and those pitches."""
+    features = layered(features)
+    numbers = pitch_numbers(pitches, len(features)).to(features.device)
+    distinct = numbers.unique()
+    if not torch.equal(distinct, numbers):
+        shares = (distinct[:, None] == numbers).double()
+        features = torch.tensordot(shares / shares.sum(1, keepdim=True), features, 1)
+    return features.transpose(0, 1), distinct
+
+
+def semitones_of(pitches: Tensor, device: torch.device) -> Semitones:
+    if (count := len(pitches.unique())) <= COMPONENTS:
+        raise NotEnoughDataError(f"A helix needs at least {COMPONENTS + 1} distinct pitches, but there are {count}.")
+    return Semitones((pitches - pitches.min()).to(device).double())
+
+
+def like_layers(values: Tensor, features: Tensor) -> Tensor:
+    """One value for each layer, or a scalar for features without that axis."""
+    return values.float().to(features.device).reshape(features.shape[1:-1])

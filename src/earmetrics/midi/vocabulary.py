@@ -1,0 +1,87 @@
+"""A score as one row of ids per note, in the vocabulary of MidiBERT-Piano, of Chou et al."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+FIELDS = ("bar", "position", "pitch", "duration")
+VOCABULARY = (4, 18, 88, 66)
+PAD = (2, 16, 86, 64)
+MASK = (3, 17, 87, 65)
+
+_LOWEST, _HIGHEST = 22, 107
+_POSITIONS_PER_BEAT, _POSITIONS_PER_BAR, _DURATIONS_PER_BEAT, _DURATIONS = 4, 16, 8, 64
+_MIDIBERT_RESOLUTION = 480
+
+
+class Notes(NamedTuple):
+    """(notes, 4) ids, and how many notes were left out as drums, or moved by octaves."""
+
+    ids: np.ndarray
+    drums: int = 0
+    moved: int = 0
+
+
+def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
+    tracks = [track.notes.numpy() for track in score.tracks if exact_midibert or not track.is_drum]
+    sizes = [len(track["time"]) for track in tracks]
+    drums = score.note_num() - sum(sizes)
+    if not sum(sizes):
+        return Notes(np.empty((0, 4), np.int64), drums)
+    onset, length, pitch = (
+        np.concatenate([track[field] for track in tracks], dtype=np.int64) for field in ("time", "duration", "pitch")
+    )
+    resolution = _MIDIBERT_RESOLUTION if exact_midibert else score.tpq
+    step = _nearest(onset * _POSITIONS_PER_BEAT, resolution)
+    duration = _nearest(length * _DURATIONS_PER_BEAT, resolution).clip(1, _DURATIONS) - 1
+    outside = (pitch < _LOWEST) | (pitch > _HIGHEST)
+    if moved := int(np.count_nonzero(outside)):
+        if exact_midibert:
+            raise ValueError(f"{name} has the pitch {pitch[outside][0]}; MidiBERT takes {_LOWEST} to {_HIGHEST} only.")
+        low, high = _LOWEST + (pitch - _LOWEST) % 12, _HIGHEST - (_HIGHEST - pitch) % 12
+        pitch = np.where(outside, np.where(pitch < _LOWEST, low, high), pitch)
+    if exact_midibert:
+        order = np.lexsort([pitch, np.repeat(np.arange(len(sizes)), sizes), onset])
+        # MidiBERT's grid stops short of the last onset.
+        step = np.minimum(step, max(onset.max() - 1, 0) * _POSITIONS_PER_BEAT // resolution)
+    else:
+        # Sorting by the ids themselves makes the order independent of the resolution and of the tracks.
+        order = np.argsort((step * 128 + pitch) * _DURATIONS + duration)
+    bar, position = np.divmod(step[order], _POSITIONS_PER_BAR)
+    ids = np.zeros((len(order), 4), np.int64)
+    ids[1:, 0], ids[:, 1], ids[:, 2], ids[:, 3] = bar[1:] == bar[:-1], position, pitch[order] - _LOWEST, duration[order]
+    return Notes(ids, drums, moved)
+
+
+def _nearest(numerator: np.ndarray, denominator: int) -> np.ndarray:
+    """Rounded division, with ties going down."""
+    return (2 * numerator + denominator - 1) // (2 * denominator)
+
+
+def without_padding(ids: np.ndarray) -> np.ndarray:
+    """The real (notes, 4) of CP or Measure ids, checked against the vocabulary."""
+    if ids.ndim < 2 or ids.shape[-1] % 4:
+        raise ValueError(f"Ids must be (steps, 4 x notes per step), but are {ids.shape}.")
+    notes = ids.reshape(-1, 4)
+    notes = notes[notes[:, 0] != PAD[0]]
+    if (invalid := ((notes < 0) | (notes >= PAD)).any(1)).any():
+        raise ValueError(f"The ids {notes[invalid][0].tolist()} are no note: each of {FIELDS} must be under {PAD}.")
+    return notes
+
+
+def to_score(notes: np.ndarray) -> Any:
+    from symusic import Note, Score, Tempo, TimeSignature, Track
+
+    bar = np.cumsum(notes[:, 0] == 0)
+    step = (bar - bar[:1]) * _POSITIONS_PER_BAR + notes[:, 1]
+    score, track = Score(_MIDIBERT_RESOLUTION), Track()
+    track.notes = Note.from_numpy(
+        (step * (_MIDIBERT_RESOLUTION // _POSITIONS_PER_BEAT)).astype(np.int32),
+        ((notes[:, 3] + 1) * (_MIDIBERT_RESOLUTION // _DURATIONS_PER_BEAT)).astype(np.int32),
+        (notes[:, 2] + _LOWEST).astype(np.int8),
+        np.full(len(notes), 64, np.int8),
+    )
+    score.tracks.append(track)
+    score.tempos.append(Tempo(0, 120))
+    score.time_signatures.append(TimeSignature(0, 4, 4))
+    return score
