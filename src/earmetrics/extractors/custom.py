@@ -24,8 +24,8 @@ class Probe:
     Args:
         model: Takes (1, time) waveforms.
         layers: Names as in `model.named_modules()`.
-        feature_axis: The axis of their outputs that holds features: 1 for convolutions, -1 for transformers.
-            All other axes count as time.
+        feature_axis: The axis of their outputs that holds features: 1 for convolutions, -1 for transformers. Several
+            are flattened together, as `(1, 2)` for a convolution's channels and frequencies. The others count as time.
         sample_rate: The rate that the model takes. Without it, audio reaches the model as given.
 
     Example:
@@ -35,15 +35,22 @@ class Probe:
     """
 
     def __init__(
-        self, model: nn.Module, layers: Sequence[str], *, feature_axis: int, sample_rate: int | None = None
+        self,
+        model: nn.Module,
+        layers: Sequence[str],
+        *,
+        feature_axis: int | Sequence[int],
+        sample_rate: int | None = None,
     ) -> None:
         self.layers = [layers] if isinstance(layers, str) else list(layers)
         names = [name for name, _ in model.named_modules(remove_duplicate=False) if name]
         if not self.layers or not set(self.layers) <= set(names):
             raise ValueError(f"`layers` must be among the model's modules {names}, but got {self.layers}.")
-        check_integer("feature_axis", feature_axis, -8, 8)
+        self.feature_axes = tuple(feature_axis) if isinstance(feature_axis, Sequence) else (feature_axis,)
+        for axis in self.feature_axes or [None]:
+            check_integer("feature_axis", axis, -8, 8)
         check_sample_rate(sample_rate)
-        self.model, self.feature_axis, self.sample_rate = model, feature_axis, sample_rate
+        self.model, self.sample_rate = model, sample_rate
 
     def __call__(self, waveforms: Tensor) -> dict[str, Tensor]:
         outputs: dict[str, Tensor] = {}
@@ -51,7 +58,13 @@ class Probe:
         def read(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
             if name in outputs:
                 raise ValueError(f"The layer {name!r} runs twice in one pass, so its output is ambiguous.")
-            features = (output[0] if isinstance(output, tuple) else output).movedim(self.feature_axis, -1)
+            output, count = output[0] if isinstance(output, tuple) else output, len(self.feature_axes)
+            if len({axis % output.ndim for axis in self.feature_axes if -output.ndim <= axis < output.ndim}) < count:
+                raise ValueError(
+                    f"`feature_axis` must name distinct axes of the layer {name!r}, which gives "
+                    f"{tuple(output.shape)}, but is {self.feature_axes}."
+                )
+            features = output.movedim(self.feature_axes, tuple(range(-count, 0))).flatten(-count)
             # A copy, since the next module may work in place.
             outputs[name] = features.reshape(len(waveforms), -1, features.shape[-1]).clone()
 
