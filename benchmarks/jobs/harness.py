@@ -1,4 +1,4 @@
-"""Times a job through each of earmetrics' interfaces and through its peers, side by side, and checks that they agree."""
+"""Times a job through each of our interfaces and its peers, side by side, and checks that they agree."""
 
 import subprocess
 import sys

@@ -1,7 +1,7 @@
 """The scoring of AudioBERTScore, on tokens."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -95,24 +95,33 @@ def unit_length(tokens: Tensor) -> Tensor:
     return F.normalize(tokens / largest.masked_fill(largest == 0, 1), dim=-1, eps=0.5)
 
 
-def score_terms(preds: Tensor, target: Tensor, powers: Sequence[float], arithmetic: Arithmetic) -> Tensor:
+def score_terms(
+    preds: Tensor,
+    target: Tensor,
+    powers: Sequence[float],
+    arithmetic: Arithmetic,
+    importance: Callable[[Tensor], Tensor | None] = lambda _: None,
+) -> Tensor:
     """The means that give the scores of unit-length tokens for any `lam`, as (..., side, power, term).
 
-    The sides are generated and reference. The terms are the best cosine and the p-norm.
+    The sides are generated and reference. The terms are the best cosine and the p-norm. `importance` may weight the
+    tokens, as inverse document frequency does in BERTScore.
     """
-    sides = [
-        torch.stack(torch.broadcast_tensors(best.mean(-1, keepdim=True), norms.mean(-1)), -1)
-        for best, norms in match_tokens(preds, target, powers, arithmetic)
-    ]
+    sides = []
+    for tokens, (best, norms) in zip((preds, target), match_tokens(preds, target, powers, arithmetic), strict=True):
+        terms = torch.stack(torch.broadcast_tensors(best.unsqueeze(-2), norms), -2)
+        weights = importance(tokens)
+        sides.append(terms.mean(-1) if weights is None else (terms * weights).sum(-1) / weights.sum())
     return torch.stack(sides, -3)
 
 
-def mix_terms(terms: Tensor, lam: float, arithmetic: Arithmetic) -> Scores:
+def mix_terms(terms: Tensor, lam: float, arithmetic: Arithmetic, contrast: float = 1) -> Scores:
     """Scores from the (..., side, term) means of one power."""
     best, norm = terms.unbind(-1)
     if lam < 0 and arithmetic == "exact":
         best = best.clamp(min=0)  # Or a clip would gain by opposing the whole other side.
-    precision, recall = (lam * best + (1 - lam) * norm).unbind(-1)
+    mixed = lam * best + (1 - lam) * norm
+    precision, recall = (mixed if contrast == 1 else mixed.clamp(min=0) ** contrast).unbind(-1)
     if arithmetic == "reference":
         return Scores(precision, recall, 2 * precision * recall / (precision + recall + 1e-8))
     undefined = (precision <= 0) | (recall <= 0)

@@ -1,0 +1,138 @@
+"""The model of hearing: closed forms, and what it must and must not hear in real sounds."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchaudio
+from degraded_systems import low_passed, read, with_noise, write
+from listening_tests import read_test
+from seeded import clip, noise
+
+from earmetrics import AudioBERTScore, Helicality, embed, notes, similarity_timeline
+from earmetrics.extractors.cochlea import Cochlea
+from earmetrics.functional import audio_bert_score
+
+RATE = 44100
+
+
+def f1(preds, target, rate=RATE):
+    return audio_bert_score(preds, target, extractor="cochlea", sample_rate=rate).f1
+
+
+def tone(hertz, seconds=0.5):
+    return torch.sin(2 * math.pi * hertz * torch.arange(int(48000 * seconds), dtype=torch.float64) / 48000).float()
+
+
+@pytest.mark.parametrize("band", [10, 30, 62])
+def test_a_tone_excites_its_own_band_with_a_gammatones_skirts(band):
+    erbs = np.linspace(*(21.4 * np.log10(1 + 0.00437 * np.array([50, 19000]))), 64)
+    centres = (10 ** (erbs / 21.4) - 1) / 0.00437
+    filters = Cochlea(None, torch.device("cpu")).energy_filters[band].numpy()
+    assert filters.argmax() * 48000 / 2048 == pytest.approx(centres[band], abs=16)
+    # Its equivalent rectangular bandwidth is Glasberg and Moore's.
+    assert filters.sum() * 48000 / 2048 / filters.max() == pytest.approx(24.7 * (1 + 0.00437 * centres[band]), rel=0.15)
+    assert abs(embed(tone(centres[band]), "cochlea", sample_rate=48000)[0][30, :64].argmax() - band) <= 1
+
+
+def test_the_score_is_the_documented_formula_on_the_tokens():
+    pair = clip("chirp_2s"), clip("tone_3p3s")
+    tokens = [x.double() for x in embed(list(pair), "cochlea", sample_rate=16000)]
+    cosines = F.normalize(tokens[0], dim=1) @ F.normalize(tokens[1], dim=1).T
+    weights = [((x[:, :64].mean(1) + 0.6).clamp(min=0) + 1e-6).sqrt() for x in tokens]
+    precision, recall = (np.average(cosines.amax(1 - k), weights=weights[k]) ** 6 for k in range(2))
+    scores = audio_bert_score(*pair, extractor="cochlea", sample_rate=16000)
+    assert torch.cat(scores).tolist() == pytest.approx([precision, recall, 2 / (1 / precision + 1 / recall)], abs=1e-4)
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.05, 3])
+def test_identical_clips_score_one_and_silence_is_finite(seconds):
+    sound = noise(int(RATE * seconds))
+    scores = f1([sound, 1e-12 * sound, 0 * sound, 0 * sound, sound], [sound, sound, 0 * sound, sound, 0 * sound])
+    assert scores[:3].tolist() == pytest.approx([1, 1, 1], abs=2e-5)
+    assert 0 <= scores[3].item() == pytest.approx(scores[4].item(), abs=1e-5)
+    assert scores[3] < 0.9
+
+
+def test_it_hears_the_top_of_the_band_and_no_constant_offset():
+    sound = noise(48000)
+    dull = torch.from_numpy(low_passed(sound.numpy(), 48000, 12000))
+    assert f1(dull, sound, 48000) < 0.97 < 0.998 < f1(sound + 0.05, sound, 48000)
+
+
+def test_an_array_needs_its_rate_and_there_are_no_weights(tmp_path):
+    with pytest.raises(ValueError, match=r"preds\[0\] has no sample rate.*`sample_rate`"):
+        AudioBERTScore("cochlea").update(noise(4000), noise(4000))
+    for options in ({"weights": tmp_path}, {"dtype": torch.bfloat16}):
+        with pytest.raises(ValueError, match="do not apply to cochlea"):
+            AudioBERTScore("cochlea", **options)
+
+
+def test_it_works_wherever_an_extractor_does():
+    generated, reference = clip("rise_10s")[:64000], clip("rise_10s")[:64000]
+    generated[32000:33600] += noise(1600)
+    timeline = similarity_timeline(generated, reference, extractor="cochlea", sample_rate=16000)
+    faulty = (timeline.generated < (1 + timeline.generated.min()) / 2).nonzero() * timeline.step_seconds
+    assert (len(timeline.generated), faulty.mean().item()) == (400, pytest.approx(2.05, abs=0.03))
+    metric = Helicality("cochlea", sample_rate=16000)
+    assert metric(notes.additive(sample_rate=16000)[:, :8000], notes.PITCHES) > 1 / 3
+
+
+@pytest.fixture(scope="module")
+def esc10(data):
+    files = sorted((data / "esc10").glob("*/*.ogg"))
+    return [torch.from_numpy(read(file)[0]) for file in files], [file.parent.name for file in files]
+
+
+@pytest.fixture(scope="module")
+def mean(esc10):
+    """The mean score of the clips after a change to each."""
+    return lambda change: f1(list(map(change, esc10[0])), esc10[0]).mean().item()
+
+
+def noisy(snr_db):
+    return lambda x: with_noise(x.numpy(), snr_db)
+
+
+def test_what_nobody_hears_costs_less_than_faint_noise(mean):
+    resample = torchaudio.functional.resample
+    changes = [
+        *(lambda x, ms=ms: F.pad(x, (RATE * ms // 1000, 0)) for ms in (1, 5, 13, 20)),
+        lambda x: F.pad(x, (RATE * 15 // 1000, -RATE * 15 // 1000)),
+        lambda x: x / 10,
+        lambda x: (resample(x, RATE, 96000), 96000),
+        lambda x: resample(resample(x, RATE, 48000), 48000, RATE),
+    ]
+    assert min(map(mean, changes)) > mean(noisy(40))
+    assert min(mean(lambda x: F.pad(x, (RATE, 0))), mean(lambda x: F.pad(x, (RATE, -RATE)))) > mean(noisy(20))
+
+
+def test_the_score_falls_with_each_kind_of_damage(mean, tmp_path):
+    def mp3(kilobits):
+        return lambda x: read(write(tmp_path / "a.mp3", x.numpy(), RATE, "libmp3lame", 1000 * kilobits))
+
+    for changes in (
+        map(noisy, (40, 30, 20, 10, 0)),
+        (lambda x, hertz=hertz: low_passed(x.numpy(), RATE, hertz) for hertz in (16000, 12000, 8000, 4000, 2000, 1000)),
+        map(mp3, (128, 64, 48, 32)),
+    ):
+        assert all(milder > worse for milder, worse in pairwise([1, *map(mean, changes)]))
+
+
+def test_scores_use_their_range(esc10, mean):
+    clips, classes = esc10
+    alike = [k for k in range(len(clips) - 1) if classes[k] == classes[k + 1]]
+    same_class = f1([clips[k] for k in alike], [clips[k + 1] for k in alike]).mean()
+    unrelated = f1(clips[13:] + clips[:13], clips).mean()
+    assert max(mean(torch.zeros_like), mean(lambda x: noise(len(x))), unrelated) < 0.45 < same_class < 0.8
+
+
+@pytest.mark.parametrize(("name", "least"), [("codec", 0.68), ("generative", 0.75), ("sisec", 0.74)])
+def test_agreement_with_listeners_holds(data, name, least):
+    test = read_test(data, name)
+    scores = audio_bert_score(test.generated, test.references, extractor="cochlea").f1.numpy()
+    assert test.agreement(scores) > least
+    assert abs(test.agreement(np.random.default_rng(0).permutation(scores))) < 0.3
