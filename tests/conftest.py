@@ -53,8 +53,10 @@ def toy_speech(tmp_path_factory):
 @pytest.fixture
 def embedded(monkeypatch):
     """The lengths of all clips that go through any network during the test."""
+    from earmetrics import clear_cache
     from earmetrics.extractors.base import Extractor
 
+    clear_cache()
     lengths, collect = [], Extractor._collect
 
     def counting(self, clips, *args):

@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -39,6 +40,27 @@ def test_intervals_match_scipy():
     summary = metric.summary()
     low, high = bootstrap([summary.scores.f1.double().numpy()], np.mean, method="percentile").confidence_interval
     assert summary.f1[1:] == pytest.approx((low, high), abs=0.1 * (high - low))
+
+
+def test_intervals_resample_references_with_all_their_pairs():
+    pair, once, five_times = (
+        (noise(30, 640, seed=1), noise(30, 640, seed=2)),
+        AudioBERTScore(frames),
+        AudioBERTScore(frames),
+    )
+    once.update(*pair)
+    for zeros in range(5):
+        five_times.update(pair[0], torch.nn.functional.pad(pair[1], (0, zeros)))
+    assert five_times.summary().f1 == pytest.approx(once.summary().f1)
+
+
+def test_a_power_that_does_nothing_is_pointed_out(toy_speech):
+    pair = noise(2, 2000)
+    with pytest.warns(UserWarning, match="does nothing while `lam` is 1"):
+        audio_bert_score(*pair, extractor=toy_speech, p=106)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        audio_bert_score(*pair, extractor=toy_speech, p=5, lam=0)
 
 
 def test_every_form_of_input_gives_one_result(f1, tmp_path):
@@ -164,7 +186,7 @@ def test_references_are_embedded_once(toy_speech, embedded):
 
 
 def test_a_long_reference_is_embedded_once_without_the_cache(toy_speech, embedded, monkeypatch):
-    monkeypatch.setattr("earmetrics.bertscore.scorer._SAMPLES_AT_ONCE", 1000)
+    monkeypatch.setattr("earmetrics.extractors.embedding._SAMPLES_AT_ONCE", 1000)
     AudioBERTScore(toy_speech, cache_mb=0).update(noise(3, 4000), noise(1, 5000).expand(3, -1))
     assert embedded.count(5000) == 1
 

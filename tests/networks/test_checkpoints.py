@@ -24,7 +24,7 @@ def test_a_failed_download_names_the_option(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     metric = AudioBERTScore()
-    with pytest.raises(WeightsError, match=r"MIT/ast.*403.*`weights=`"):
+    with pytest.raises(WeightsError, match=r"MIT/ast.*403.*`weights=`.*cochlea"):
         metric.update(noise(16000), noise(16000))
     assert metric.compute().isnan()
 

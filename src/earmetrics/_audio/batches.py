@@ -136,9 +136,11 @@ def _unpad(clips: list[NamedClip], name: str, lengths: list[int]) -> list[NamedC
     return [clip._replace(source=clip.source[..., :length]) for clip, length in zip(clips, lengths, strict=True)]
 
 
-def load_clips(clips: Sequence[NamedClip], wanted: AudioFormat, device: torch.device) -> list[Mono]:
-    """Read, check, mix down and resample the clips of `split_batch`."""
-    with evaluating(device):
+def load_clips(
+    clips: Sequence[NamedClip], wanted: AudioFormat, device: torch.device, *, gradients: bool = False
+) -> list[Mono]:
+    """Read, check, mix down and resample the clips of `split_batch`. They are detached, unless `gradients` is set."""
+    with evaluating(device, gradients):
         return [_load(clip, wanted, device) for clip in clips]
 
 
@@ -153,6 +155,8 @@ def _load(clip: NamedClip, wanted: AudioFormat, device: torch.device) -> Mono:
     if _is_decoder(source):
         decoded = source.get_all_samples()
         source, rate = decoded.data, decoded.sample_rate
+    if rate is None and not wanted.is_assumed:
+        raise ValueError(f"{label} has no sample rate, and this extractor assumes none: pass `sample_rate`.")
     samples, rate = torch.atleast_2d(as_tensor(source)), rate or wanted.sample_rate
     if samples.numel() == 0:
         raise ValueError(f"{label} is empty.")
@@ -166,4 +170,5 @@ def _array_blocks(samples: Tensor, rate: int | None, device: torch.device) -> Bl
     # An accelerator gains nothing from small blocks, and each costs a wait for it.
     for block in samples.split(BLOCK_SAMPLES * (2 if device.type == "cpu" else 64), 1):
         block = block / 32768 if block.dtype == torch.int16 else block
-        yield block.to(device, torch.float32), rate
+        block = block.to(device, torch.float32)
+        yield block if torch.is_grad_enabled() else block.detach(), rate

@@ -1,7 +1,7 @@
 """Checks, mixes down and resamples one clip, a block at a time, so that only the result is ever whole in memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ class AudioFormat(NamedTuple):
 
     sample_rate: int | None
     min_samples: int = 1
+    is_assumed: bool = True
+    """Whether an array of unknown rate is taken to be at `sample_rate`."""
 
     def or_at(self, sample_rate: int | None) -> "AudioFormat":
         """A network without a rate of its own takes the user's."""
@@ -99,8 +101,8 @@ class _Mixdown:
         return next(channel for channel, energy in enumerate(own) if energy >= max(own) / 2)
 
 
-def without_shared_padding(first: Mono, second: Mono, wanted: AudioFormat) -> tuple[Tensor, Tensor]:
-    """A pair without the exact zeros that follow the end of both. Zeros where the other clip sounds are evidence."""
-    end = max(first.end, second.end)
+def without_shared_padding(clips: Sequence[Mono], wanted: AudioFormat) -> list[Tensor]:
+    """Clips without the exact zeros that follow the end of all. Zeros where another clip sounds are evidence."""
+    end = max(clip.end for clip in clips)
     length = max(end or _SILENCE_SAMPLES, wanted.min_samples, _SHORTEST_CUT)
-    return first.samples[:length], second.samples[:length]
+    return [clip.samples[:length] for clip in clips]

@@ -154,7 +154,7 @@ class _Part:
             # The container's length is that of its longest track.
             seconds = (self.container.duration or 0) / 1e6 * (len(self.container.streams) == 1)
         # A program that writes to a pipe cannot know the size, and puts about 2 or 4 GB.
-        declared_bytes = seconds * (self.stream.bit_rate or 0) / 8
+        declared_bytes = seconds * (self.stream.codec_context.bit_rate or 0) / 8
         return 0.0 if declared_bytes > max(2e9, self.size) else seconds
 
     def _check_whole(self, decoded: float, declared: float, first: float, end: float, longest_frame: float) -> None:
@@ -165,7 +165,7 @@ class _Part:
             declared, slack = declared - first, 1e-3
         if self.is_bare:
             # A guessed length is the bytes present over a bit rate. Only a real header can promise more bytes.
-            bytes_per_second = (self.stream.bit_rate or 0) / 8
+            bytes_per_second = (self.stream.codec_context.bit_rate or 0) / 8
             is_guess = (declared - slack) * bytes_per_second <= self.bytes_read
             if is_guess or self.next_start is not None or not self.stream.start_time:
                 return

@@ -108,7 +108,8 @@ def _download_failed(source: str, error: BaseException) -> WeightsError:
     causes = (f"{type(cause).__name__}: {cause}" for cause in (error.__cause__, error) if cause is not None)
     text = " ".join(" ".join(causes).split())
     return WeightsError(
-        f"Could not download {source} ({text}). Pass a local copy as `weights=` (--weights on the command line)."
+        f"Could not download {source} ({text}). Pass a local copy as `weights=` (--weights on the command line). "
+        "AudioBERTScore and the other metrics on an extractor also run with no download, on `extractor='cochlea'`."
     )
 
 

@@ -6,6 +6,7 @@ On x86, torch sends float32 products to MKL, which runs at half the speed of its
 import math
 from functools import cache
 from itertools import product
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -49,21 +50,37 @@ def _suits_onednn(tensor: Tensor) -> bool:
 
 def pack_weight(weight: Tensor) -> Tensor:
     """Lay a constant (out, in) matrix out for `linear`."""
-    return _onednn_pack(weight) if _suits_onednn(weight) else weight
+    return _onednn_pack(weight) if _suits_onednn(weight) and not weight.requires_grad else weight
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
     """`x @ weight.T + bias`, then the exact GELU on request."""
-    differentiated = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
-    if _suits_onednn(x) and not differentiated:
+    if _suits_onednn(x) and not _needs_gradient(x, weight):
         return _onednn_linear(x, weight, bias, gelu)
-    y = F.linear(x, weight, bias)
+    y = _PackedLinear.apply(x, weight, bias) if weight.is_mkldnn else F.linear(x, weight, bias)
     return F.gelu(y) if gelu else y
+
+
+def _needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+class _PackedLinear(torch.autograd.Function):
+    """The gradient of the input of a packed weight, which autograd does not know."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _onednn_linear(x, weight, bias, False)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return linear(gradient, ctx.weight.to_dense().T), None, None
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Unmasked attention on (batch, tokens, heads, size), with the scale already in `query`."""
-    if not _suits_onednn(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
+    if not _suits_onednn(query) or _needs_gradient(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2)
     # A slice of one head's scores fits the cache, so three fast kernels beat the fused one.

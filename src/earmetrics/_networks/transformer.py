@@ -115,7 +115,7 @@ class Transformer:
                 x, lengths, keep = torch.cat(rows), [len(sequence) for sequence in rows], everything
             if self.pre_norm:
                 x = x + attended
-                x += block.transform(block.norm2(x))
+                x = x + block.transform(block.norm2(x))
             else:
                 x = block.norm1(x + attended)
                 x = block.norm2(x + block.transform(x))

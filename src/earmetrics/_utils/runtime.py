@@ -13,9 +13,13 @@ from earmetrics._utils.precision import full_precision
 
 
 @contextmanager
-def evaluating(device: torch.device) -> Iterator[None]:
-    """Full precision without gradients. Inference mode is left, as tensors cached inside it break later training."""
-    with full_precision(device), torch.inference_mode(False), torch.no_grad():
+def evaluating(device: torch.device, gradients: bool = False) -> Iterator[None]:
+    """Full precision, with gradients only if they are asked for and the caller has them enabled.
+
+    Inference mode is left, as tensors cached inside it break later training.
+    """
+    gradients = gradients and torch.is_grad_enabled()
+    with full_precision(device), torch.inference_mode(False), torch.set_grad_enabled(gradients):
         yield
 
 

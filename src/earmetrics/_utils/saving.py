@@ -36,12 +36,16 @@ def new_draft(path: Path) -> Path:
     return draft
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_text(path: Path, text: str) -> None:
     """Replace a file in one step."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         new = Path(scratch, "new")
-        new.write_text(json.dumps(_plain({"format": FORMAT, **content}), indent=1), encoding="utf-8")
+        new.write_text(text, encoding="utf-8")
         new.replace(path)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(_plain({"format": FORMAT, **content}), indent=1))
 
 
 def _plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Bootstrap intervals, correlations and permutation p-values."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,9 +39,15 @@ def bootstrap_means(rows: np.ndarray) -> np.ndarray:
     return np.concatenate([rows[generator.integers(count, size=(size, count))].mean(1) for size in sizes])
 
 
-def mean_estimates(rows: np.ndarray) -> list[Estimate]:
-    """Each column's mean and interval. Rows are resampled whole, so a column of differences is a paired comparison."""
-    return list(map(estimate, rows.mean(0), bootstrap_means(rows).T))
+def mean_estimates(rows: np.ndarray, groups: Sequence | np.ndarray | None = None) -> list[Estimate]:
+    """Each column's mean and interval.
+
+    Rows are resampled whole, so a column of differences is a paired comparison. Rows of one group stay together.
+    """
+    numbers = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    totals = np.stack([np.bincount(numbers, column) for column in (np.ones(len(rows)), *rows.T)], 1)
+    resampled = bootstrap_means(totals)
+    return list(map(estimate, rows.mean(0), (resampled[:, 1:] / resampled[:, :1]).T))
 
 
 def pearson(values: np.ndarray, ratings: np.ndarray) -> np.ndarray:

@@ -1,32 +1,21 @@
 """AudioBERTScore from waveforms. The class, the function, calibration and the command line all score through it."""
 
 import math
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from earmetrics._audio.batches import Audio, Lengths, NamedClip, load_clips, split_batch
-from earmetrics._audio.clips import AudioFormat, Mono, without_shared_padding
-from earmetrics._audio.limits import check_sample_rate
+from earmetrics._audio.batches import Audio, Lengths, NamedClip, split_batch
+from earmetrics._audio.clips import Mono
 from earmetrics._networks.checkpoints import provenance
 from earmetrics._utils.runtime import evaluating
 from earmetrics.bertscore.maths import Arithmetic, check_scoring, mix_terms, needed_powers, score_terms, unit_length
-from earmetrics.checks import check_integer, check_number
-from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer, Preset, check_layer
-from earmetrics.extractors.cache import EmbeddingCache, fingerprints
-from earmetrics.extractors.table import preset_of, shared_extractor
-
-SampleRates = int | tuple[int, int] | None
-PairKeys = tuple[tuple[bytes, bytes], ...]
-
-_CPU_PAIRS, _ACCELERATOR_PAIRS = 16, 64
-_SAMPLES_AT_ONCE = 16000 * 640
-
-# The latest batch's result for each network, so that metrics for precision, recall and F1 share one pass.
-_LATEST: WeakKeyDictionary[Extractor, tuple[dict, dict[PairKeys, Tensor]]] = WeakKeyDictionary()
+from earmetrics.extractors.base import ExtractorOptions, Preset
+from earmetrics.extractors.cache import as_number, fingerprints
+from earmetrics.extractors.embedding import Embedder, SampleRates, chunks, overflow_error, split_by_samples
 
 
 class Scoring(NamedTuple):
@@ -46,41 +35,30 @@ class Scorer:
     ) -> None:
         if options.score_padding is None:
             options = options._replace(score_padding=given.arithmetic == "reference")
-        self.network = shared_extractor(options)
-        self.preset = preset_of(self.network.options)
-        if given.layer is not None:
-            if not isinstance(given.layer, str) or not (self.preset.layers or callable(options.source)):
-                check_integer("layer", given.layer, 1)
-                given = given._replace(layer=int(given.layer))
-            check_layer(given.layer, self.preset.layers)
+        self.embedder = Embedder(options, given.layer, sample_rate, cache_mb)
         check_scoring(1 if given.p is None else given.p, 1 if given.lam is None else given.lam, given.arithmetic)
-        check_number("cache_mb", cache_mb, 0, math.inf)
-        self.given, self.arithmetic, self.rates = given, given.arithmetic, _pair_of_rates(sample_rate)
-        # A user's callable may be in training, so nothing that it returned before can be reused.
-        self.reusable = not callable(options.source) and cache_mb > 0
-        self.cache = EmbeddingCache(cache_mb * 2**20 if self.reusable else 0)
+        self.network, self.given, self.arithmetic = self.embedder.network, given, given.arithmetic
 
     @property
     def settings(self) -> dict[str, Any]:
         """All that affects the scores, as far as it is known without loading the network."""
-        options = self.network.options
-        is_known = self.preset.layers or callable(options.source)
-        scoring = self._filled(self.preset, self.preset.layers) if is_known else self.given
-        return {**options._asdict(), **scoring._asdict(), "sample_rate": self.rates}
+        preset = self.embedder.preset
+        is_known = preset.layers or callable(self.network.options.source)
+        p, lam = self._p_and_lam(preset) if is_known else (self.given.p, self.given.lam)
+        return {**self.embedder.settings, "p": p, "lam": lam, "arithmetic": self.arithmetic}
 
     def scoring(self, device: torch.device) -> Scoring:
-        """The given settings, and for the rest the loaded network's preset. A callable's last layer stays None."""
-        extractor = self.network.get(device)
-        if self.given.layer is not None:
-            check_layer(self.given.layer, extractor.layers)
-        return self._filled(extractor.preset, extractor.layers)
+        """The given settings, and for the rest the loaded network's preset."""
+        preset = self.network.get(device).preset
+        p, lam = self._p_and_lam(preset)
+        if lam == 1 and self.given.p is not None and (self.given.lam is None or p != preset.p):
+            message = "`p` (--p) does nothing while `lam` is 1, which takes the maximum alone. Set `lam` (--lam) too."
+            warnings.warn(message, stacklevel=1)
+        return Scoring(self.embedder.layer(device), p, lam, self.arithmetic)
 
-    def _filled(self, preset: Preset, layers: Sequence[Layer]) -> Scoring:
-        layer, p, lam, arithmetic = self.given
-        layer = layer or preset.layer or (layers[-1] if layers else None)
-        return Scoring(
-            layer, float(preset.p if p is None else p), float(preset.lam if lam is None else lam), arithmetic
-        )
+    def _p_and_lam(self, preset: Preset) -> tuple[float, float]:
+        _, p, lam, _ = self.given
+        return float(preset.p if p is None else p), float(preset.lam if lam is None else lam)
 
     def describe(self, device: torch.device) -> dict[str, Any]:
         """What a saved result records: the settings, the weights' identity and the package version."""
@@ -96,115 +74,68 @@ class Scorer:
     def pair_up(
         self, preds: Audio, target: Audio, preds_lengths: Lengths = None, target_lengths: Lengths = None
     ) -> tuple[list[NamedClip], list[NamedClip]]:
-        generated = split_batch(preds, "preds", preds_lengths, self.rates[0])
-        references = split_batch(target, "target", target_lengths, self.rates[1])
+        generated = split_batch(preds, "preds", preds_lengths, self.embedder.rates[0])
+        references = split_batch(target, "target", target_lengths, self.embedder.rates[1])
         if len(generated) != len(references):
             raise ValueError(f"`preds` has {len(generated)} clips but `target` has {len(references)}.")
         return generated, references
 
-    def audio_format(self, device: torch.device) -> AudioFormat:
-        return self.network.get(device).audio_format.or_at(self.rates[1])
-
-    def load(self, clips: Sequence[NamedClip], device: torch.device) -> list[Mono]:
-        """The clips of `pair_up`, checked and at the extractor's rate."""
-        return load_clips(clips, self.audio_format(device), device)
-
-    def scored_part(self, generated: Mono, reference: Mono) -> tuple[Tensor, Tensor]:
-        if self.network.options.score_padding:
-            return generated.samples, reference.samples
-        return without_shared_padding(generated, reference, self.audio_format(generated.samples.device))
-
-    def tokens(self, clips: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-        """Each clip's unit-length tokens at the scored layer."""
-        layer = self.scoring(device).layer
-        embedded = self.network.get(device).embed(clips, () if layer is None else [layer])
-        return [unit_length(embedded.pop(0).popitem()[1]) for _ in clips]
-
     def __call__(
-        self,
-        preds: Audio,
-        target: Audio,
-        device: torch.device,
-        preds_lengths: Lengths = None,
-        target_lengths: Lengths = None,
-    ) -> Tensor:
-        """Precision, recall and F1 of each pair, as (pairs, 3)."""
-        generated, references = self.pair_up(preds, target, preds_lengths, target_lengths)
+        self, generated: Sequence[NamedClip], references: Sequence[NamedClip], device: torch.device
+    ) -> tuple[Tensor, list[int]]:
+        """Precision, recall and F1 of each pair of `pair_up`, as (pairs, 3), and a number for each one's reference."""
         if not generated:
-            return torch.empty(0, 3, dtype=torch.float32, device=device)
-        extractor = self.network.get(device)
-        step = pairs_at_once(device)
-        settings, earlier = _LATEST.get(extractor, ({}, {}))
-        if not self.reusable or settings != self.settings:
-            earlier = {}
-        latest, parts = {}, []
-        for start in range(0, len(generated), step):
-            sides = (self.load(side[start : start + step], device) for side in (generated, references))
-            pairs = list(map(self.scored_part, *sides))
-            keys = pair_keys(pairs)
-            latest[keys] = earlier[keys] if keys in earlier else self.score(pairs, device, keys)
-            parts.append(latest[keys])
-        _LATEST[extractor] = self.settings, latest
+            return torch.empty(0, 3, dtype=torch.float32, device=device), []
+        self.embedder.start_batch(device)
+        parts = []
+        numbers: list[int] = []
+        for sides in zip(chunks(generated, device), chunks(references, device), strict=True):
+            loaded = [self.embedder.load(side, device) for side in sides]
+            pairs = list(map(self.embedder.unpadded, *loaded))
+            keys = fingerprints([clip for pair in pairs for clip in pair])
+            parts.append(self.score(pairs, keys, device, kept=keys[1::2]))
+            numbers += map(_reference_number, loaded[1], (pair[1] for pair in pairs), keys[1::2])
         scores = torch.cat(parts)
         finite = scores[:, :2].isfinite().all(1).tolist()
         if not all(finite):
             raise overflow_error(generated[finite.index(False)].label, references[finite.index(False)].label)
-        return scores
+        return scores, numbers
 
-    def score(self, pairs: Sequence[tuple[Tensor, Tensor]], device: torch.device, keys: PairKeys = ()) -> Tensor:
-        """(pairs, 3) for pairs from `scored_part`. One on which the network overflowed is NaN."""
-        _, p, lam, _ = self.scoring(device)
-        keys = keys or pair_keys(pairs)
-        terms = []
+    def score(
+        self, pairs: Sequence[Sequence[Tensor]], keys: Sequence[bytes], device: torch.device, kept: Collection[bytes]
+    ) -> Tensor:
+        """(pairs, 3) for unpadded pairs and their clips' fingerprints. A pair that overflowed the network is NaN."""
+        clips = [clip for pair in pairs for clip in pair]
+        # Equal clips share their tokens, unless each is owed a gradient of its own.
+        keys = [
+            key + b"%d" % k if clip.requires_grad else key
+            for k, (clip, key) in enumerate(zip(clips, keys, strict=True))
+        ]
         tokens: dict[bytes, Tensor] = {}
-        with evaluating(device):
-            for part in split_by_samples([len(generated) + len(reference) for generated, reference in pairs]):
-                clips = {keys[k][side]: pairs[k][side] for k in part for side in (0, 1)}
-                tokens = {key: tokens[key] for key in clips if key in tokens}
-                tokens |= {key: hit for key in clips if (hit := self.cache.get((device, key))) is not None}
-                missing = [key for key in clips if key not in tokens]
-                tokens.update(zip(missing, self.tokens([clips[key] for key in missing], device), strict=True))
-                for preds, target in keys[part.start : part.stop]:
-                    self.cache.put((device, target), tokens[target])
-                    terms.append(
-                        score_terms(tokens[preds], tokens[target], needed_powers(p, lam), self.arithmetic)[:, 0]
-                    )
-            return torch.stack(mix_terms(torch.stack(terms), lam, self.arithmetic), 1)
+        scores = []
+        for part in split_by_samples([len(generated) + len(reference) for generated, reference in pairs]):
+            wanted = {keys[k]: clips[k] for k in range(2 * part.start, 2 * part.stop)}
+            tokens = {key: tokens[key] for key in wanted if key in tokens}
+            missing = {key: clip for key, clip in wanted.items() if key not in tokens}
+            tokens |= self.embedder.tokens(missing, device, kept)
+            scores.append(self.score_tokens([(tokens[keys[2 * k]], tokens[keys[2 * k + 1]]) for k in part], device))
+        return torch.cat(scores)
+
+    def score_tokens(self, pairs: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> Tensor:
+        """(pairs, 3) for pairs of the extractor's tokens."""
+        extractor, (_, p, lam, arithmetic) = self.network.get(device), self.scoring(device)
+        gradients = any(tokens.requires_grad for pair in pairs for tokens in pair)
+        if gradients and arithmetic == "reference" and lam != 1:
+            raise ValueError("No gradient can pass through `arithmetic='reference'`. Detach the audio, or use 'exact'.")
+        with evaluating(device, gradients):
+            powers = needed_powers(p, lam)
+            terms = [
+                score_terms(unit_length(a), unit_length(b), powers, arithmetic, extractor.importance) for a, b in pairs
+            ]
+            return torch.stack(mix_terms(torch.stack(terms)[:, :, 0], lam, arithmetic, extractor.preset.contrast), 1)
 
 
-def pair_keys(pairs: Sequence[tuple[Tensor, Tensor]]) -> PairKeys:
-    keys = fingerprints([clip for pair in pairs for clip in pair])
-    return tuple(zip(keys[::2], keys[1::2], strict=True))
-
-
-def _pair_of_rates(sample_rate: SampleRates) -> tuple[int | None, int | None]:
-    if not isinstance(sample_rate, tuple | list):
-        check_sample_rate(sample_rate)
-        return sample_rate and int(sample_rate), sample_rate and int(sample_rate)
-    if len(sample_rate) != 2 or None in sample_rate:
-        raise ValueError(f"`sample_rate` must be one rate, or those of `preds` and `target`, but got {sample_rate}.")
-    for rate in sample_rate:
-        check_sample_rate(rate)
-    return int(sample_rate[0]), int(sample_rate[1])
-
-
-def pairs_at_once(device: torch.device) -> int:
-    return _CPU_PAIRS if device.type == "cpu" else _ACCELERATOR_PAIRS
-
-
-def overflow_error(generated: str, reference: str) -> ValueError:
-    return ValueError(
-        f"The extractor returned NaN or infinite features for {generated} or {reference}. "
-        "Samples far outside -1..1 cause that, and so can float16."
-    )
-
-
-def split_by_samples(sizes: Sequence[int]) -> Iterator[range]:
-    """Split pairs of these numbers of samples into runs whose tokens may be held together."""
-    start = total = 0
-    for index, size in enumerate(sizes):
-        if total and total + size > _SAMPLES_AT_ONCE:
-            yield range(start, index)
-            start, total = index, 0
-        total += size
-    yield range(start, len(sizes))
+def _reference_number(reference: Mono, scored: Tensor, key: bytes) -> int:
+    """The same for a reference in every pair, although its partners decide how many of its final zeros are scored."""
+    is_whole = len(scored) == reference.end
+    return as_number(key if is_whole else fingerprints([reference.samples[: max(reference.end, 1)]])[0])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes
@@ -12,7 +13,7 @@ from earmetrics.bertscore.maths import Scores
 
 @dataclass(frozen=True)
 class AudioBERTScoreSummary:
-    """Means over pairs, each with its 95% bootstrap interval.
+    """Means over pairs, each with a 95% bootstrap interval that resamples references with all their pairs.
 
     Attributes:
         precision: How much of the generated audio the reference contains.
@@ -39,7 +40,9 @@ class AudioBERTScoreSummary:
         return figure, ax
 
 
-def summarise_scores(rows: Tensor) -> AudioBERTScoreSummary:
+def summarise_scores(rows: Tensor, references: Tensor) -> AudioBERTScoreSummary:
     rows = rows.cpu().double()
-    precision, recall, f1 = mean_estimates(rows.numpy())
+    # A pair whose reference is unknown is resampled by itself.
+    groups = references.cpu().where(references.cpu() != 0, -1 - torch.arange(len(rows)))
+    precision, recall, f1 = mean_estimates(rows.numpy(), groups.numpy())
     return AudioBERTScoreSummary(precision, recall, f1, len(rows), Scores(*rows.float().unbind(1)))

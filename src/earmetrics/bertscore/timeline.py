@@ -11,9 +11,10 @@ from torch import Tensor
 from earmetrics._audio.batches import Clip, device_of
 from earmetrics._utils.plotting import axes
 from earmetrics._utils.runtime import evaluating
-from earmetrics.bertscore.maths import Arithmetic, match_tokens
-from earmetrics.bertscore.scorer import SampleRates, Scorer, Scoring, overflow_error
+from earmetrics.bertscore.maths import Arithmetic, match_tokens, unit_length
+from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics.extractors.embedding import SampleRates, overflow_error
 from earmetrics.extractors.table import Source
 
 
@@ -55,23 +56,28 @@ def similarity_timeline(
     arithmetic: Arithmetic = "exact",
     score_padding: bool | None = None,
     cache_mb: float = 512,
+    device: torch.device | str | None = None,
 ) -> Timeline:
-    """Return the similarity over time of one generated clip and its reference. Options are as in `AudioBERTScore`."""
+    """Return the similarity over time of one generated clip and its reference.
+
+    The options are those of `AudioBERTScore`. The network runs on `device`, by default that of `preds`.
+    """
     options = ExtractorOptions(extractor, weights, dtype, score_padding)
     scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
-    return timeline(scorer, preds, target, device_of(preds))
+    return timeline(scorer, preds, target, device_of(preds) if device is None else torch.empty(0, device=device).device)
 
 
 def timeline(scorer: Scorer, preds: Clip, target: Clip, device: torch.device) -> Timeline:
     (generated,), (reference,) = scorer.pair_up([preds], [target])
-    clips = scorer.scored_part(*scorer.load([generated, reference], device))
-    network, layer = scorer.network.get(device), scorer.scoring(device).layer
+    with torch.no_grad():
+        clips = scorer.embedder.unpadded(*scorer.embedder.load([generated, reference], device))
+    network, layer = scorer.network.get(device), scorer.embedder.layer(device)
     step = None if layer is None else network.step_at(layer)
     curves = []
     with evaluating(device):
-        preds_tokens, target_tokens = scorer.tokens(clips, device)
+        preds_tokens, target_tokens = map(unit_length, scorer.embedder.run(clips, device))
         for clip, matches in zip(clips, match_tokens(preds_tokens, target_tokens, [math.inf], "exact"), strict=True):
-            curve = matches.best.view(-1, network.tokens_per_step).mean(1).cpu()
+            curve = matches.best.view(-1, network.tokens_per_step).mean(1)[network.lead_steps :].cpu()
             if not curve.isfinite().all():
                 raise overflow_error(generated.label, reference.label)
             if step and network.audio_format.sample_rate:  # AST's padding is no moment of the clip.

@@ -7,8 +7,9 @@ import torch
 
 from earmetrics._audio.batches import Audio, Lengths, device_of
 from earmetrics.bertscore.maths import Arithmetic, Scores
-from earmetrics.bertscore.scorer import SampleRates, Scorer, Scoring
+from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics.extractors.embedding import SampleRates
 from earmetrics.extractors.table import Source
 
 _latest: dict[tuple, Scorer] = {}
@@ -32,6 +33,9 @@ def audio_bert_score(
     cache_mb: float = 512,
 ) -> Scores:
     """Score each pair of generated and reference audio, on the device of `preds`.
+
+    `1 - f1` is a loss: gradients reach audio that requires them, and never the network. An extractor that cannot pass
+    them raises.
 
     The options are those of `AudioBERTScore`. The latest call's network and cache of references stay in memory for
     the next call, until `clear_cache`.
@@ -59,4 +63,5 @@ def audio_bert_score(
         scorer = _latest.get(key, scorer)
         _latest.clear()
         _latest[key] = scorer
-    return Scores(*scorer(preds, target, device, preds_lengths, target_lengths).unbind(1))
+    scores, _ = scorer(*scorer.pair_up(preds, target, preds_lengths, target_lengths), device)
+    return Scores(*scores.unbind(1))

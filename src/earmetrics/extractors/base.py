@@ -38,6 +38,8 @@ class Preset(NamedTuple):
     layer: Layer | None = None
     p: float = 106.0
     lam: float = 1.0
+    contrast: float = 1.0
+    """Precision and recall are raised to this power, for tokens whose cosines all lie near 1."""
 
 
 class Window(NamedTuple):
@@ -59,7 +61,10 @@ class Extractor(ABC):
     preset = Preset()
     step_seconds: float | None = None
     tokens_per_step: int = 1
+    lead_steps: int = 0
+    """How many steps come before the clip's start."""
     one_at_a_time = False
+    is_differentiable = True
 
     @abstractmethod
     def windows(self, clip: Tensor) -> Iterator[Window]:
@@ -68,6 +73,15 @@ class Extractor(ABC):
     @abstractmethod
     def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
         """Run only as deep as `layers` need, and emit each one's kept (tokens, dim) for every window."""
+
+    @property
+    def band(self) -> tuple[float, float] | None:
+        """The lowest and highest frequency that it hears, in hertz, if known."""
+        return (0, self.audio_format.sample_rate / 2) if self.audio_format.sample_rate else None
+
+    def importance(self, tokens: Tensor) -> Tensor | None:
+        """The weight of each of (tokens, dim) in the mean over a clip, whatever their scale. None if all are equal."""
+        return None
 
     def step_at(self, layer: Layer) -> float | None:
         """The seconds between a layer's steps, if they are known."""
@@ -97,7 +111,7 @@ class Extractor(ABC):
         for layer in layers:
             check_layer(layer, self.layers)
         collected: list[dict[Layer, list]] = [defaultdict(list) for _ in clips]
-        with evaluating(self.device):
+        with evaluating(self.device, any(clip.requires_grad for clip in clips)):
             for owners, windows in self._batches(clips):
 
                 def emit(layer: Layer, states: Sequence[Tensor], owners: list[int] = owners) -> None:

@@ -28,13 +28,18 @@ def fingerprints(clips: Sequence[Tensor]) -> list[bytes]:
     """
     sums = []
     for clip in clips:
-        blocks = F.pad(clip.contiguous().view(torch.int32), (0, -len(clip) % _BLOCK)).view(-1, _BLOCK).long()
+        blocks = F.pad(clip.detach().contiguous().view(torch.int32), (0, -len(clip) % _BLOCK)).view(-1, _BLOCK).long()
         sums.append(torch.cat([(blocks * row).sum(1) for row in _multipliers(clip.device)]))
     on_host = torch.cat(sums).cpu().split([len(part) for part in sums])
     return [
         hashlib.blake2b(part.numpy().tobytes(), salt=len(clip).to_bytes(8, "little"), digest_size=16).digest()
         for part, clip in zip(on_host, clips, strict=True)
     ]
+
+
+def as_number(digest: bytes) -> int:
+    """A digest as a positive int64, for a metric's state."""
+    return int.from_bytes(digest[:8], "little") >> 1 or 1
 
 
 class EmbeddingCache:

@@ -15,11 +15,13 @@ from earmetrics._utils.runtime import evaluating, move_and_cast, own_randomness
 from earmetrics.checks import check_integer
 from earmetrics.extractors.base import Emit, Extractor, Layer, Window, check_layer
 
+_NO_GRADIENT = "No gradient passes through your extractor: it detaches its input. Mend that, or detach the audio."
+
 
 class Probe:
     """An extractor that reads named layers of a model, which may be in training.
 
-    The model runs in evaluation mode without gradients, and is left as it was found.
+    The model runs in evaluation mode, its weights get no gradient, and it is left as it was found.
 
     Args:
         model: Takes (1, time) waveforms.
@@ -87,7 +89,7 @@ def call_safely(function: Callable, waveforms: Tensor) -> Any:
     try:
         for part, _ in modes:
             part.training = False
-        with evaluating(like.device), own_randomness(like.device):
+        with evaluating(like.device, waveforms.requires_grad), own_randomness(like.device):
             return with_cudnn_flag(lambda: function(move_and_cast(waveforms, like.device, like.dtype).clone()))
     finally:
         for part, training in modes:
@@ -108,7 +110,9 @@ class CallableExtractor(Extractor):
         yield Window(clip, 1)
 
     def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
-        output = call_safely(self.function, windows[0].data[None])
+        clip = windows[0].data[None]
+        start = clip.detach().requires_grad_(clip.requires_grad)
+        output = call_safely(self.function, start)
         if not isinstance(output, Mapping):
             output = dict(enumerate(output if isinstance(output, list | tuple) else [output], 1))
         for layer in layers or output:
@@ -117,4 +121,25 @@ class CallableExtractor(Extractor):
             if not isinstance(tokens, Tensor) or tokens.ndim != 3 or len(tokens) != 1 or tokens.numel() == 0:
                 got = tuple(tokens.shape) if isinstance(tokens, Tensor) else type(tokens).__name__
                 raise ValueError(f"An extractor must turn (1, time) into (1, tokens, dim), but returned {got}.")
+            if clip.requires_grad:
+                if not tokens.requires_grad:
+                    raise ValueError(_NO_GRADIENT)
+                tokens = _ToInputOnly.apply(clip, (start, tokens))
             emit(layer, [tokens[0].to(self.device)])
+
+
+class _ToInputOnly(torch.autograd.Function):
+    """Joins a separate graph to its input alone, so that the weights in it get no gradient, wherever they are kept."""
+
+    @staticmethod
+    def forward(ctx: Any, _clip: Tensor, graph: tuple[Tensor, Tensor]) -> Tensor:
+        ctx.start, ctx.end = graph
+        return ctx.end.detach()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (result,) = torch.autograd.grad(ctx.end, ctx.start, gradient, retain_graph=True, allow_unused=True)
+        if result is None:
+            raise ValueError(_NO_GRADIENT)
+        return result, None

@@ -59,6 +59,7 @@ class HookedExtractor(Extractor):
     blocks: Sequence[nn.Module]
     hop: int
     one_at_a_time = True
+    is_differentiable = False  # They prepare audio in NumPy, or turn it into codes.
 
     def windows(self, clip: Tensor) -> Iterator[Window]:
         return waveform_windows(clip, WINDOW_SECONDS * (self.audio_format.sample_rate or 0), self.hop)

@@ -39,6 +39,7 @@ class Jukebox(Extractor):
 
     audio_format = AudioFormat(_RATE, _TOP_HOP)
     one_at_a_time = True
+    is_differentiable = False
 
     def __init__(self, options: ExtractorOptions, device: torch.device) -> None:
         try:

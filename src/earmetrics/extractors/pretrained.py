@@ -9,6 +9,7 @@ from earmetrics._networks.checkpoints import from_hub, read_config
 from earmetrics.checks import WeightsError
 from earmetrics.extractors import ast, wav2vec2
 from earmetrics.extractors.base import Extractor, ExtractorOptions
+from earmetrics.extractors.clap import Clap
 from earmetrics.extractors.hooked import TransformersEncoder
 from earmetrics.extractors.musicgen import MusicGen
 from earmetrics.extractors.whisper import Whisper
@@ -30,6 +31,8 @@ def load(options: ExtractorOptions, device: torch.device) -> Extractor:
         return Whisper(path, device, options.dtype)
     if kind in ("wav2vec2", "hubert") and wav2vec2.is_plain(config):
         return wav2vec2.Wav2Vec2(path, device, options.dtype)
+    if kind == "clap":
+        return Clap(path, device, options.dtype)
     if kind == "musicgen":
         return MusicGen(path, device, options)
     return TransformersEncoder(path, device, options.dtype)

@@ -11,7 +11,7 @@ import torch
 from earmetrics._networks.checkpoints import DTYPES, local_weights, read_config
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics.checks import check_choice
-from earmetrics.extractors import ast, atst, byol_a, jukebox, pretrained
+from earmetrics.extractors import ast, atst, byol_a, clap, cochlea, jukebox, pretrained
 from earmetrics.extractors.base import Extractor, ExtractorOptions, Preset
 from earmetrics.extractors.custom import CallableExtractor, Probe
 
@@ -42,6 +42,8 @@ def _whisper(width: int, depth: int, layer: int) -> Entry:
 # The speech models' default layers come from docs/listeners.md.
 EXTRACTORS = {
     **dict.fromkeys(["ast", ast.HUB_NAME], Entry(Preset(range(1, 14), lam=-3.5), ast.load, {"model_type": ast.KIND})),
+    "cochlea": Entry(Preset(range(1, 2), contrast=6), cochlea.Cochlea, check=cochlea.check),
+    "clap": Entry(Preset(range(1, 2)), clap.load),
     "atst-frame": Entry(Preset(range(1, 13), 10), atst.load),
     "byol-a": Entry(Preset(byol_a.LAYERS, "global"), byol_a.ByolA, check=byol_a.check),
     **dict.fromkeys(jukebox.PRIORS, Entry(Preset(range(1, 73)), jukebox.Jukebox, check=jukebox.check)),

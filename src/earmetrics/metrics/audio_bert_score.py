@@ -8,20 +8,22 @@ from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths
 from earmetrics.bertscore.maths import Arithmetic, Scores
-from earmetrics.bertscore.scorer import SampleRates, Scorer, Scoring
+from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.bertscore.summary import AudioBERTScoreSummary, summarise_scores
 from earmetrics.checks import check_choice
 from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics.extractors.embedding import SampleRates
 from earmetrics.extractors.table import Source
 from earmetrics.metrics.base import EarMetric, State
+from earmetrics.metrics.items import Ids, first_of_each, item_numbers
 
 
 class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
     """How well generated audio matches its reference, by the similarity of their embeddings (Kishi et al.).
 
     Args:
-        extractor: `"ast"`, `"atst-frame"`, `"byol-a"`, the hub name or folder of a transformers audio model, a
-            `Probe`, or a callable from (1, time) to (1, tokens, dim).
+        extractor: `"ast"`, `"cochlea"`, `"atst-frame"`, `"byol-a"`, the hub name or folder of a transformers audio
+            model, a `Probe`, or a callable from (1, time) to (1, tokens, dim).
         layer: Layer k is block k's output. Defaults to the extractor's preset, or its last layer.
         p: The power of the p-norm, from 1 to infinity. Defaults to 106.
         lam: The weight of the maximum against the p-norm. Defaults to -3.5 for AST, otherwise to 1.
@@ -67,11 +69,22 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         options = ExtractorOptions(extractor, weights, dtype, score_padding)
         scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
         # `score` is left out of the settings, so that a collection of all three keeps one state.
-        super().__init__({"scores": State(torch.float64, "rows")}, scorer.settings, scorer.network, **kwargs)
+        super().__init__(
+            {"scores": State(torch.float64, "rows"), "keys": State(torch.int64, "rows")},
+            scorer.settings,
+            scorer.network,
+            **kwargs,
+        )
         self.scorer, self.score = scorer, score
 
     def update(
-        self, preds: Audio, target: Audio, preds_lengths: Lengths = None, target_lengths: Lengths = None
+        self,
+        preds: Audio,
+        target: Audio,
+        preds_lengths: Lengths = None,
+        target_lengths: Lengths = None,
+        *,
+        ids: Ids = None,
     ) -> None:
         """Score pairs of generated and reference audio.
 
@@ -81,13 +94,27 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
             target: Likewise, with as many clips. Their lengths may differ from those of `preds`.
             preds_lengths: The real number of samples in each clip of a padded batch.
             target_lengths: Likewise for `target`.
+            ids: An integer or string for each pair. Pairs with the same id count once, on all ranks together.
         """
-        scores = self.scorer(preds, target, self.device, preds_lengths, target_lengths)
+        generated, references = self.scorer.pair_up(preds, target, preds_lengths, target_lengths)
+        items = item_numbers(ids, len(generated))
+        with torch.no_grad():
+            scores, reference_numbers = self.scorer(generated, references, self.device)
         if len(scores):
-            self._accumulate(scores=scores)
+            self._accumulate(scores=scores, keys=torch.stack([items, items.new_tensor(reference_numbers)], 1))
+
+    def _counted(self) -> tuple[Tensor, Tensor]:
+        """Each item's scores, and its reference's number."""
+        items, references = self._total("keys").unbind(1)
+        counts = first_of_each(items)
+        return self._total("scores")[counts], references[counts]
 
     def _value(self) -> Tensor:
-        return self._total("scores")[:, Scores._fields.index(self.score)].mean()
+        return self._counted()[0][:, Scores._fields.index(self.score)].mean()
 
     def _summary(self) -> AudioBERTScoreSummary:
-        return summarise_scores(self._total("scores"))
+        return summarise_scores(*self._counted())
+
+    def _migrate(self, states: dict[str, list[Tensor]]) -> None:
+        """Format 1 has no keys. A 0 stands for an unknown item or reference."""
+        states.setdefault("keys", [torch.zeros(len(part), 2, dtype=torch.int64) for part in states["scores"]])

@@ -167,8 +167,15 @@ class EarMetric(Metric, Generic[SummaryT]):
         if unlike := [name for name in own if saved.get(name, own[name]) != own[name]]:
             details = "; ".join(f"{name}={saved[name]!r}, not {own[name]!r}" for name in unlike)
             raise ValueError(f"This state was saved by a metric with other settings: {details}.")
+        states = {name: state_dict.pop(prefix + name) for name in self._states if prefix + name in state_dict}
+        if states:
+            self._migrate(states)
+            self._assign({name: list(states.get(name, [])) for name in self._states})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self._assign({name: [self._migrated(name, part) for part in getattr(self, name)] for name in self._states})
+
+    def _migrate(self, states: dict[str, list[Tensor]]) -> None:
+        """Add to a saved state what an earlier release did not record."""
 
     def _migrated(self, name: str, part: Tensor) -> Tensor:
         """A part of a saved state, of any release, in today's form."""

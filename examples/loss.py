@@ -1,0 +1,34 @@
+"""Train with AudioBERTScore as the loss: an equaliser learns to undo a muffled recording."""
+
+import torch
+
+from earmetrics import notes
+from earmetrics.functional import audio_bert_score
+
+RATE = 16000
+
+
+def equalise(clips, log_gains):
+    spectrum = torch.fft.rfft(clips)
+    curve = torch.nn.functional.interpolate(log_gains[None, None], spectrum.shape[-1], mode="linear")[0]
+    return torch.fft.irfft(spectrum * curve.exp(), clips.shape[-1])
+
+
+def main(steps=60, extractor="cochlea"):
+    """Return the score before each step."""
+    reference = notes.additive([55, 62, 71, 78], sample_rate=RATE, harmonics=30)[:, : RATE // 2] / 2
+    muffled = equalise(reference, torch.linspace(0, -5, 16))
+    log_gains = torch.zeros(16, requires_grad=True)
+    optimiser, scores = torch.optim.Adam([log_gains], 0.1), []
+    for _ in range(steps):
+        f1 = audio_bert_score(equalise(muffled, log_gains), reference, extractor=extractor, sample_rate=RATE).f1.mean()
+        optimiser.zero_grad()
+        (1 - f1).backward()
+        optimiser.step()
+        scores.append(f1.item())
+    print(f"AudioBERTScore went from {scores[0]:.3f} to {scores[-1]:.3f} in {steps} steps.")
+    return scores
+
+
+if __name__ == "__main__":
+    main()
