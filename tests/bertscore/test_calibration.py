@@ -25,6 +25,7 @@ def test_the_planted_setting_is_found_and_converts_to_arguments():
     preds, target = study()
     ratings = audio_bert_score(preds, target, extractor=layers, layer=2, p=5, lam=-1.4).recall
     result = calibrate(preds, target, ratings, extractor=layers)
+    assert result.verdict.startswith("Use layers with the tuned setting (layer=2")
     assert result.best[:3] == (2, "recall", 5)
     assert -2 < result.best.lam < -1
     assert result.cross_validated.pearson.value > 0.99
@@ -34,6 +35,31 @@ def test_the_planted_setting_is_found_and_converts_to_arguments():
     )
     assert len(result.plot()[1].lines) == 6
     np.testing.assert_array_equal(result.plot_map()[1].images[0].get_array(), result.pearson[1, 1].T)
+
+
+def test_a_setting_that_loses_out_of_sample_is_not_handed_out():
+    preds, target = study()
+    scores = audio_bert_score(preds, target, extractor=layers).f1
+    results = [
+        calibrate(preds, target, scores + 5 * scores.std() * noise(48, seed=seed), extractor=layers, trials=0)
+        for seed in range(10, 14)
+    ]
+    losers = [r for r in results if r.cross_validated.pearson.value < r.preset_agreement.pearson.value]
+    assert losers
+    for result in losers:
+        assert result.chosen == result.preset != result.best
+        assert result.verdict.startswith("Keep the preset of layers (layer=3")
+        assert AudioBERTScore(**result.kwargs())(preds, target) == pytest.approx(scores.mean().item(), abs=1e-6)
+    np.testing.assert_allclose(result.plot_scores()[1].collections[0].get_offsets()[:, 1], scores, atol=1e-6)
+
+
+def test_several_extractors_are_compared():
+    preds, target = study(samples=4000)
+    ratings = audio_bert_score(preds, target, extractor="cochlea", sample_rate=16000).f1
+    result = calibrate(preds, target, ratings, extractor=[frames, "cochlea"], sample_rate=16000, trials=0)
+    assert (result.kwargs()["extractor"], result.others[0].kwargs()["extractor"]) == ("cochlea", frames)
+    assert result.preset_agreement.pearson.value == pytest.approx(1, abs=1e-6)
+    assert "; frames reached 0." in result.verdict
 
 
 @pytest.mark.parametrize("arithmetic", ["exact", "reference"])

@@ -144,7 +144,11 @@ def test_calibrate(write, toy_speech, tmp_path):
         write(f"g{k}.wav", noise(3000, seed=k // 3) + (0.1 + k % 3) / 2 * noise(3000, seed=50 + k))
         lines.append(f"g{k};r{k // 3};{4 - k % 3},5")
     (tmp_path / "ratings.csv").write_text("\n".join(lines))
-    assert main(["calibrate", "ratings.csv", "--extractor", str(toy_speech), "--trials", "3"]) == 0
+    assert (
+        main(["calibrate", "ratings.csv", "--extractor", str(toy_speech), "--extractor", "cochlea", "--trials", "3"])
+        == 0
+    )
+    assert len(result(tmp_path / "results/calibrate-1", "scores")["others"]) == 1
     assert result(tmp_path / "results/calibrate-1", "layers", "p-lambda")["cross_validated"]["pearson"]["value"] > 0.7
 
 

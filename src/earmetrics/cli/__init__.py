@@ -3,6 +3,7 @@
 They reach that API as attributes of `earmetrics`, which load on first use, so that `--help` answers at once.
 """
 
+import warnings
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
@@ -28,7 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 on success, 1 if some files were left out, and 2 if there is no result."""
     arguments = build_parser().parse_args(argv)
     try:
-        return _COMMANDS[arguments.command].run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(message)  # Without a line of our source.
+            return _COMMANDS[arguments.command].run(arguments)
     except (ValueError, OSError, ImportError) as error:
         warn(f"error: {error}")
         return 2

@@ -2,10 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 import earmetrics
-from earmetrics.cli.common import add_scoring_options, print_table, scoring_options
+from earmetrics.cli.common import EXTRACTORS, add_scoring_options, print_table, say, scoring_options
 from earmetrics.cli.report import Report, add_report_options, reporting
+
+_SCORES = ("precision", "recall", "f1")
 
 
 def define(parser: ArgumentParser) -> None:
@@ -13,6 +16,7 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument("--rating", help="the rating's column, if there are several")
     parser.add_argument("--encoding", help="the table's, such as cp1252 (default: UTF-8, or its byte-order mark's)")
     parser.add_argument("--root", type=Path, help="the folder that file names start from (default: the table's)")
+    parser.add_argument("--extractor", action="append", help=f"{EXTRACTORS}; repeat it to compare (default: ast)")
     add_scoring_options(parser)
     parser.add_argument(
         "--objective",
@@ -31,42 +35,41 @@ def run(arguments: Namespace, report: Report) -> int:
         arguments.ratings, rating=arguments.rating, root=arguments.root, encoding=arguments.encoding
     )
     search = {name: getattr(arguments, name) for name in ("objective", "folds", "trials")}
-    options = search | scoring_options(arguments)
+    options: dict[str, Any] = search | scoring_options(arguments) | {"extractor": arguments.extractor or "ast"}
     result = earmetrics.calibrate(
         table.generated, table.references, table.values, systems=table.systems, progress=True, **options
     )
-    scores = earmetrics.functional.Scores._fields
 
-    print("Pearson / Spearman correlation, with the maximum alone")
-    rows = zip(result.sweep.layers, *result.by_layer(), strict=True)
-    cells = ([layer, *(f"{a:.3f} / {b:.3f}" for a, b in zip(*both, strict=True))] for layer, *both in rows)
-    print_table(cells, ["layer", *scores])
-    print(f"\nBest:   {_text(result.best)}\nPreset: {_text(result.preset)}")
-    print("Folds:  " + "\n        ".join(map(_text, result.fold_settings)) + "\n")
-    figures = {
-        "best, cross-validated": result.cross_validated,
-        "best, in sample": result.in_sample,
-        "preset": result.preset_agreement,
-    }
-    print_table(
-        ([name, *row] for name, row in figures.items()), ["", "Pearson", "Spearman", "within reference", "per system"]
-    )
+    for each in (*result.others[::-1], result):
+        _print(each)
+    say(result.verdict)
 
-    saved = (
-        "best",
-        "cross_validated",
-        "in_sample",
-        "preset",
-        "preset_agreement",
-        "fold_settings",
-        "pearson",
-        "spearman",
+    grid = {"layer": result.sweep.layers, "score": _SCORES, "p": result.sweep.powers, "lam": result.sweep.lams}
+    content = {"pairs": len(table.values), "grid": grid, **_saved(result, "pearson", "spearman", "verdict")}
+    content["others"] = [other.provenance | _saved(other) for other in result.others]
+    report.save(
+        result.provenance, content, {"layers": result.plot, "p-lambda": result.plot_map, "scores": result.plot_scores}
     )
-    grid = {"layer": result.sweep.layers, "score": scores, "p": result.sweep.powers, "lam": result.sweep.lams}
-    content = {"pairs": len(table.values), "grid": grid, **{name: getattr(result, name) for name in saved}}
-    report.save(result.provenance, content, {"layers": result.plot, "p-lambda": result.plot_map})
     return 0
 
 
-def _text(setting: "earmetrics.Setting") -> str:
-    return f"layer={setting.layer!r}, score={setting.score!r}, p={setting.p:g}, lam={setting.lam:.4g}"
+def _saved(result: "earmetrics.Calibration", *more: str) -> dict[str, Any]:
+    names = ("chosen", "best", "cross_validated", "in_sample", "preset", "preset_agreement", "fold_settings", *more)
+    return {name: getattr(result, name) for name in names}
+
+
+def _print(result: "earmetrics.Calibration") -> None:
+    say(f"{result.provenance['extractor']}: Pearson / Spearman correlation, with the maximum alone")
+    rows = zip(result.sweep.layers, *result.by_layer(), strict=True)
+    cells = ([layer, *(f"{a:.3f} / {b:.3f}" for a, b in zip(*both, strict=True))] for layer, *both in rows)
+    print_table(cells, ["layer", *_SCORES])
+    say(f"\nPreset: {result.preset}\nTuned:  {result.best}")
+    say("Folds:  " + "\n        ".join(map(str, result.fold_settings)) + "\n")
+    figures = {
+        "preset": result.preset_agreement,
+        "tuned, out of sample": result.cross_validated,
+        "tuned, in sample": result.in_sample,
+    }
+    headers = ["", "Pearson", "Spearman", "within reference", "per system"]
+    print_table(([name, *row] for name, row in figures.items()), headers)
+    say()

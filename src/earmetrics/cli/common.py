@@ -14,7 +14,7 @@ from earmetrics._utils.files import printable
 from earmetrics._utils.messages import warn
 from earmetrics.checks import WeightsError
 
-EXTRACTORS = "ast, atst-frame, byol-a, or the hub name or folder of a transformers audio model"
+EXTRACTORS = "cochlea, ast, clap, atst-frame, byol-a, or the hub name or folder of a transformers audio model"
 _BATCH = 16
 
 
@@ -25,7 +25,6 @@ def add_network_options(parser: ArgumentParser) -> None:
 
 
 def add_scoring_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--extractor", default="ast", help=f"{EXTRACTORS} (default: %(default)s)")
     parser.add_argument("--arithmetic", choices=("exact", "reference"), default="exact")
     parser.add_argument(
         "--score-padding",

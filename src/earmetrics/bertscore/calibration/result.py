@@ -6,16 +6,18 @@ from typing import Any
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
-from earmetrics.bertscore.calibration.sweep import Agreement, Setting, Sweep
+from earmetrics.bertscore.calibration.sweep import Agreement, Objective, Setting, Sweep
 from earmetrics.bertscore.maths import Scores
+
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """How each setting agrees with ratings, and the best one.
+    """How each setting agrees with ratings, and which one to use.
 
     Attributes:
-        best: The setting chosen on all the pairs.
+        best: The tuned setting, chosen on all the pairs. `chosen` is this only if it beat the preset out of sample.
         cross_validated: The figures to report for it: each pair scored with a setting chosen without its reference.
         in_sample: Its own figures on the pairs that chose it, which flatter it.
         preset: The extractor's default setting.
@@ -23,6 +25,9 @@ class Calibration:
         fold_settings: Each fold's choice. If they differ widely, the data does not settle the setting.
         pearson: Over all pairs, at every (layer, score, p, lam). The scores are precision, recall and F1.
         spearman: Likewise.
+        objective: The correlation that decides.
+        ratings: Each pair's.
+        others: Where several extractors were compared, the results of those that lost, best first.
         sweep: Has the grid's `layers`, `powers` and `lams`, and `scores(setting)` for each pair's score.
         options: The extractor's options, as they were given.
         provenance: The weights' identity and the package version.
@@ -36,13 +41,46 @@ class Calibration:
     fold_settings: tuple[Setting, ...]
     pearson: Tensor = field(repr=False)
     spearman: Tensor = field(repr=False)
+    objective: Objective
+    ratings: Tensor = field(repr=False)
+    others: tuple["Calibration", ...] = field(repr=False)
     sweep: Sweep = field(repr=False)
     options: dict[str, Any] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
 
+    @property
+    def tuning_won(self) -> bool:
+        """Whether the tuned setting beat the preset on references that had no part in choosing it."""
+        return self.cross_validated.on(self.objective) > self.preset_agreement.on(self.objective) + _TIE
+
+    @property
+    def chosen(self) -> Setting:
+        """The setting to use."""
+        return self.best if self.tuning_won else self.preset
+
+    @property
+    def chosen_agreement(self) -> Agreement:
+        """The figures to report for it."""
+        return self.cross_validated if self.tuning_won else self.preset_agreement
+
+    @property
+    def verdict(self) -> str:
+        """Which setting to use and why, in a sentence."""
+        tuned, preset = (figures.on(self.objective) for figures in (self.cross_validated, self.preset_agreement))
+        name, measure = self.provenance["extractor"], f"{self.objective.capitalize()} correlation"
+        if self.tuning_won:
+            choice = f"Use {name} with the tuned setting ({self.best}): its {measure} out of sample is {tuned:.3f}"
+            reason = f", against the preset's {preset:.3f}"
+        else:
+            choice = f"Keep the preset of {name} ({self.preset}): its {measure} is {preset:.3f}"
+            reason = f", and tuning reached only {tuned:.3f} out of sample"
+        rivals = (f"{o.provenance['extractor']} reached {o.chosen_agreement.on(o.objective):.3f}" for o in self.others)
+        return "; ".join([choice + reason, *rivals]) + "."
+
     def kwargs(self) -> dict[str, Any]:
-        """The arguments of an `AudioBERTScore` with the best setting."""
-        return {**self.options, **self.best._asdict()}
+        """The arguments of an `AudioBERTScore` with the chosen setting."""
+        setting = self.chosen._replace(p=self.preset.p) if self.chosen.lam == 1 else self.chosen
+        return {**self.options, **setting._asdict()}
 
     def by_layer(self) -> tuple[Tensor, Tensor]:
         """Pearson's and Spearman's correlation at (layer, score), with the maximum alone."""
@@ -59,6 +97,15 @@ class Calibration:
         ax.set_xticks(depth, map(literal, self.sweep.layers))
         ax.set(xlabel="Layer", ylabel="Correlation with listeners")
         ax.legend(ncols=2, fontsize="small")
+        return figure, ax
+
+    def plot_scores(self, ax: Any = None) -> tuple[Any, Any]:
+        """Draw each pair's score under the chosen setting against its rating."""
+        figure, ax = axes(ax)
+        ax.scatter(self.ratings, self.sweep.scores(self.chosen), s=14, alpha=0.6)
+        title = literal(f"{self.provenance['extractor']}: {self.chosen}")
+        ax.set(xlabel="Listeners' rating", ylabel="AudioBERTScore")
+        ax.set_title(f"{title}\nSpearman {self.chosen_agreement.spearman}", fontsize="medium")
         return figure, ax
 
     def plot_map(self, ax: Any = None) -> tuple[Any, Any]:

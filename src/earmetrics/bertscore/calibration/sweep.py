@@ -1,6 +1,7 @@
 """Chooses the AudioBERTScore setting that agrees best with ratings, and measures that choice honestly."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,10 @@ class Setting(NamedTuple):
     p: float
     lam: float
 
+    def __str__(self) -> str:
+        power = "" if self.lam == 1 else f", p={self.p:g}"
+        return f"layer={self.layer!r}, score={self.score!r}{power}, lam={self.lam:.4g}"
+
 
 class Agreement(NamedTuple):
     """Correlations of a metric with ratings. Intervals come from resampling whole references.
@@ -35,6 +40,10 @@ class Agreement(NamedTuple):
     spearman: Estimate
     within_reference: Estimate
     per_system: float
+
+    def on(self, objective: Objective) -> float:
+        """The value of one correlation. An undefined one loses to any other."""
+        return float(np.nan_to_num(getattr(self, objective.replace("-", "_")).value, nan=-np.inf))
 
 
 def agreement(values: np.ndarray, ratings: np.ndarray, references: np.ndarray, systems: np.ndarray | None) -> Agreement:
@@ -64,17 +73,19 @@ class Sweep:
         powers: Sequence[float],
         lams: Sequence[float],
         arithmetic: Arithmetic,
+        contrast: float = 1,
     ) -> None:
-        self.terms, self.arithmetic = terms.cpu().double(), arithmetic
+        self.terms = terms.cpu().double()
+        self.mix = partial(mix_terms, arithmetic=arithmetic, contrast=contrast)
         self.layers, self.powers, self.lams = tuple(layers), tuple(powers), tuple(lams)
 
     def scores(self, setting: Setting) -> np.ndarray:
         terms = self.terms[self.layers.index(setting.layer), self.powers.index(setting.p)]
-        return getattr(mix_terms(terms, setting.lam, self.arithmetic), setting.score).numpy()
+        return getattr(self.mix(terms, setting.lam), setting.score).numpy()
 
     def grid(self, measure: Any, rows: Any = slice(None)) -> np.ndarray:
         """A measure of the pairs' scores at every (layer, score, power, lam)."""
-        mixed = (torch.stack(mix_terms(self.terms[:, :, rows], lam, self.arithmetic), 1) for lam in self.lams)
+        mixed = (torch.stack(self.mix(self.terms[:, :, rows], lam), 1) for lam in self.lams)
         return np.stack([measure(scores.numpy()) for scores in mixed], -1)
 
     def choose(

@@ -3,7 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +18,11 @@ from earmetrics._utils.statistics import pearson, spearman
 from earmetrics.bertscore.calibration.result import Calibration
 from earmetrics.bertscore.calibration.sweep import Objective, Setting, Sweep, agreement
 from earmetrics.bertscore.maths import Arithmetic, check_scoring, score_terms, unit_length
-from earmetrics.bertscore.scorer import SampleRates, Scorer, Scoring, overflow_error, pair_keys
+from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.cache import fingerprints
+from earmetrics.extractors.embedding import SampleRates, overflow_error
 from earmetrics.extractors.table import Source
 
 POWERS = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 75.0, 106.0, 150.0, 300.0)
@@ -32,7 +35,7 @@ def calibrate(
     ratings: Sequence[float] | Tensor,
     *,
     systems: Sequence[Hashable] | None = None,
-    extractor: Source = "ast",
+    extractor: Source | Sequence[Source] = "ast",
     powers: Iterable[float] = POWERS,
     lams: Iterable[float] = LAMS,
     objective: Objective = "pearson",
@@ -46,7 +49,7 @@ def calibrate(
     device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Calibration:
-    """Correlate every layer, score, p and lambda with ratings, and choose the best. Each clip is embedded once.
+    """Correlate every layer, score, p and lambda with ratings, and say which to use. Each clip is embedded once.
 
     Args:
         preds: Generated clips or their paths.
@@ -54,6 +57,7 @@ def calibrate(
         ratings: Each pair's rating, where higher is better.
         systems: Each pair's system, for the correlation of the systems' means.
         extractor: As in `AudioBERTScore`, like `sample_rate`, `weights`, `dtype`, `arithmetic` and `score_padding`.
+            Of a list, the result is that of the one which agrees best, with the rest as its `others`.
         powers: The grid's values of p. The preset's is added.
         lams: The grid's values of lambda. 1 and the preset's are added.
         objective: The correlation to maximise.
@@ -62,51 +66,87 @@ def calibrate(
         device: Default: that of `preds`.
         progress: Whether to show a bar.
     """
-    options: dict[str, Any] = {"extractor": extractor, "sample_rate": sample_rate, "weights": weights, "dtype": dtype}
-    options |= {"arithmetic": arithmetic, "score_padding": score_padding}
-    scorer = Scorer(
-        ExtractorOptions(extractor, weights, dtype, score_padding), Scoring(arithmetic=arithmetic), sample_rate
-    )
     powers, lams = [*map(float, powers)], [*map(float, lams), 1.0]
-    for p, lam in ((p, lam) for p in powers for lam in lams):
+    for p, lam in product(powers or [1], lams):
         check_scoring(p, lam, arithmetic)
     check_choice("objective", objective, ("pearson", "spearman", "within-reference"))
     check_integer("folds", folds, 2)
     check_integer("trials", trials, 0)
-    generated, references = scorer.pair_up(preds, target)
-    values = _checked_ratings(ratings, systems, len(generated))
+    sources = list(extractor) if isinstance(extractor, list | tuple) else [extractor]
+    if not sources or (len(sources) > 1 and weights is not None):
+        raise ValueError("`extractor` must name at least one, and `weights` is for one alone: name a folder instead.")
+    given: dict[str, Any] = {"sample_rate": sample_rate, "weights": weights, "dtype": dtype}
+    given |= {"arithmetic": arithmetic, "score_padding": score_padding}
+    scorers = [
+        Scorer(ExtractorOptions(source, weights, dtype, score_padding), Scoring(arithmetic=arithmetic), sample_rate)
+        for source in sources
+    ]
+    pairs = list(zip(*scorers[0].pair_up(preds, target), strict=True))
+    rated = _Rated(
+        pairs, _checked_ratings(ratings, systems, len(pairs)), None if systems is None else _numbered(systems)
+    )
     device = device_of(preds) if device is None else torch.empty(0, device=device).device
+    for scorer in scorers:
+        scorer.scoring(device)  # A failed download should not come after another extractor's long run.
 
+    search = _Search(powers, lams, objective, folds, trials)
+    results = [
+        _calibrate_one(scorer, rated, search, {"extractor": source, **given}, device, progress)
+        for source, scorer in zip(sources, scorers, strict=True)
+    ]
+    winner, *others = sorted(results, key=lambda result: -result.chosen_agreement.on(objective))
+    return replace(winner, others=tuple(others))
+
+
+class _Rated(NamedTuple):
+    pairs: list[tuple[NamedClip, NamedClip]]
+    ratings: np.ndarray
+    systems: np.ndarray | None
+
+
+class _Search(NamedTuple):
+    powers: list[float]
+    lams: list[float]
+    objective: Objective
+    folds: int
+    trials: int
+
+
+@torch.no_grad()
+def _calibrate_one(
+    scorer: Scorer, rated: _Rated, search: _Search, options: dict[str, Any], device: torch.device, progress: bool
+) -> Calibration:
     # Every clip is read and checked before the first goes through the network.
-    pairs = list(zip(generated, references, strict=True))
-    keys: list[tuple[bytes, bytes]] = []
-    reference_keys = []
-    for pair in pairs:
-        clip, reference = scorer.load(pair, device)
-        keys += pair_keys([scorer.scored_part(clip, reference)])
+    keys, reference_keys = [], []
+    for pair in rated.pairs:
+        clip, reference = scorer.embedder.load(pair, device)
+        keys.append(fingerprints(scorer.embedder.unpadded(clip, reference)))
         reference_keys += fingerprints([reference.samples[: max(reference.end, 1)]])
     groups = _numbered(reference_keys)
+    if (count := groups.max() + 1) < search.folds:
+        raise NotEnoughDataError(f"{search.folds} folds need as many distinct references, but there are {count}.")
     scoring = scorer.scoring(device)
-    powers, lams = sorted({*powers, scoring.p}), sorted({*lams, scoring.lam})
-    if groups.max() + 1 < folds:
-        raise NotEnoughDataError(f"{folds} folds need as many distinct references, but there are {groups.max() + 1}.")
+    powers, lams = sorted({*search.powers, scoring.p}), sorted({*search.lams, scoring.lam})
     order = tqdm(np.argsort(groups, kind="stable").tolist(), unit="pair", disable=not progress)
-    terms, layers = _all_terms(scorer, pairs, keys, order, powers, device)
+    terms, layers = _all_terms(scorer, rated.pairs, keys, order, powers, device)
 
-    sweep = Sweep(terms, layers, powers, lams, arithmetic)
-    system_numbers = None if systems is None else _numbered(systems)
-    best = sweep.choose(values, groups, np.arange(len(values)), objective, trials)
-    held_out, fold_settings = sweep.cross_validate(values, groups, folds, objective, trials)
+    sweep = Sweep(terms, layers, powers, lams, scoring.arithmetic, scorer.network.get(device).preset.contrast)
+    ratings, objective = rated.ratings, search.objective
+    best = sweep.choose(ratings, groups, np.arange(len(ratings)), objective, search.trials)
+    held_out, fold_settings = sweep.cross_validate(ratings, groups, search.folds, objective, search.trials)
     preset = Setting(scoring.layer or layers[-1], "f1", scoring.p, scoring.lam)
     return Calibration(
         best=best,
-        cross_validated=agreement(held_out, values, groups, system_numbers),
-        in_sample=agreement(sweep.scores(best), values, groups, system_numbers),
+        cross_validated=agreement(held_out, ratings, groups, rated.systems),
+        in_sample=agreement(sweep.scores(best), ratings, groups, rated.systems),
         preset=preset,
-        preset_agreement=agreement(sweep.scores(preset), values, groups, system_numbers),
+        preset_agreement=agreement(sweep.scores(preset), ratings, groups, rated.systems),
         fold_settings=tuple(fold_settings),
-        pearson=torch.from_numpy(sweep.grid(lambda scores: pearson(scores, values))),
-        spearman=torch.from_numpy(sweep.grid(lambda scores: spearman(scores, values))),
+        pearson=torch.from_numpy(sweep.grid(lambda scores: pearson(scores, ratings))),
+        spearman=torch.from_numpy(sweep.grid(lambda scores: spearman(scores, ratings))),
+        objective=objective,
+        ratings=torch.tensor(ratings),
+        others=(),
         sweep=sweep,
         options=options,
         provenance={k: v for k, v in scorer.describe(device).items() if k not in Setting._fields},
@@ -133,7 +173,7 @@ def _numbered(items: Any) -> np.ndarray:
 def _all_terms(
     scorer: Scorer,
     pairs: Sequence[tuple[NamedClip, NamedClip]],
-    keys: Sequence[tuple[bytes, bytes]],
+    keys: Sequence[Sequence[bytes]],
     order: Iterable[int],
     powers: Sequence[float],
     device: torch.device,
@@ -144,13 +184,14 @@ def _all_terms(
     terms = {}
     with evaluating(device):
         for k in order:
-            pair, clips = keys[k], scorer.scored_part(*scorer.load(pairs[k], device))
+            pair, clips = keys[k], scorer.embedder.unpadded(*scorer.embedder.load(pairs[k], device))
             new = {key: clip for key, clip in zip(pair, clips, strict=True) if key not in held}
             for key, tokens in zip(new, network.embed(list(new.values()), ()), strict=True):
                 held[key] = {layer: unit_length(tokens.pop(layer)) for layer in list(tokens)}
             layers = list(held[pair[0]])
+            by_layer = zip(held[pair[0]].values(), held[pair[1]].values(), strict=True)
             terms[k] = torch.stack(
-                [score_terms(held[pair[0]][layer], held[pair[1]][layer], powers, scorer.arithmetic) for layer in layers]
+                [score_terms(*both, powers, scorer.arithmetic, network.importance) for both in by_layer]
             )
             if not terms[k].isfinite().all():
                 raise overflow_error(pairs[k][0].label, pairs[k][1].label)
