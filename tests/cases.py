@@ -6,7 +6,16 @@ from typing import NamedTuple
 import torch
 from seeded import frames, noise
 
-from earmetrics import AudioBERTScore, EncodingLength, EncodingThroughput, Helicality, TokenConcentration, midi
+from earmetrics import (
+    AudioBERTScore,
+    EncodingLength,
+    EncodingThroughput,
+    FrechetAudioDistance,
+    Helicality,
+    KernelAudioDistance,
+    TokenConcentration,
+    midi,
+)
 
 
 class Case(NamedTuple):
@@ -40,6 +49,15 @@ CASES = {
         lambda seed: (noise(2 + seed, 320, seed=seed), noise(2 + seed, 160, seed=seed + 50)),
         lambda: (noise(2, 320) / 0, noise(2, 320)),
     ),
+    **{
+        kind.__name__: Case(
+            lambda kind=kind, **options: kind(frames, **options),
+            {"embedding": "frames"},
+            lambda seed: (noise(9 + seed, 64, seed=seed) + 0.1, noise(8, 96, seed=seed + 50)),
+            lambda: (noise(2, 320), noise(2, 320) / 0),
+        )
+        for kind in (FrechetAudioDistance, KernelAudioDistance)
+    },
     "Helicality": Case(
         Helicality,
         {"bounds": "fifths"},
