@@ -73,7 +73,7 @@ def test_a_full_disk_leaves_only_whole_rows_in_a_draft(score, output):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
             signal.signal(signal.SIGXFSZ, handler)
     assert (code, Path(output).exists()) == (2, False)
-    assert pairs_in(f"{output}.partial") == pairs_in(f"whole-{output}")[:8]
+    assert [row in pairs_in(f"whole-{output}") for row in pairs_in(f"{output}.partial")] == [True] * 8
 
 
 def test_a_failed_plot_keeps_the_earlier_report_and_the_new_numbers(monkeypatch):

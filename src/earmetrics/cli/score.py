@@ -1,25 +1,41 @@
-"""Score generated audio against references with AudioBERTScore."""
+"""Compare systems with references, by AudioBERTScore and optionally FAD and KAD."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import earmetrics
 from earmetrics._utils.messages import warn
-from earmetrics._utils.saving import check_output, save_figures
-from earmetrics.cli.common import add_scoring_options, print_table, say, scoring_options
+from earmetrics._utils.plotting import literal
+from earmetrics._utils.saving import check_output, save_figures, write_text
+from earmetrics.cli.common import EXTRACTORS, add_scoring_options, print_table, say, scoring_options
 
 
 def define(parser: ArgumentParser) -> None:
-    parser.add_argument("generated", type=Path, nargs="+", help="a file or folder; several are ranked")
-    parser.add_argument("reference", type=Path, help="a file or folder, paired by relative path without extension")
+    parser.add_argument(
+        "paths",
+        type=Path,
+        nargs="+",
+        metavar="PATH",
+        help="each system's file or folder and then the references', paired by relative path without extension; "
+        "or one manifest, with the columns system, generated, reference and optionally class",
+    )
+    parser.add_argument("--extractor", default="ast", help=f"{EXTRACTORS} (default: %(default)s)")
+    parser.add_argument("--metrics", nargs="+", default=[], metavar="NAME", help="add fad, kad or both")
     add_scoring_options(parser)
     parser.add_argument("--layer", type=_layer, help="default: the extractor's preset")
-    parser.add_argument("--p", type=float, help="the power of the p-norm")
+    parser.add_argument("--p", type=float, help="the power of the p-norm; it does nothing while --lam is 1")
     parser.add_argument("--lam", type=float, help="the weight of the maximum against the p-norm")
     parser.add_argument("--score", choices=("f1", "precision", "recall"), default="f1", help="what to rank by")
+    parser.add_argument("--by-class", action="store_true", help="also give the means for each sub-folder or class")
+    parser.add_argument("--root", type=Path, help="the folder that a manifest's names start from (default: its own)")
+    parser.add_argument("--encoding", help="a manifest's, such as cp1252 (default: UTF-8, or its byte-order mark's)")
     parser.add_argument("--output", type=Path, help="a .csv or .json file for every pair's scores")
+    parser.add_argument("--resume", action="store_true", help="go on from the scores that --output already has")
+    parser.add_argument("--table", type=Path, action="append", default=[], help="a .tex or .md file for the table")
+    parser.add_argument("--plot-ranking", type=Path, help="an image of the ranking with its intervals")
     parser.add_argument("--plot", type=Path, help="an image of the lowest-scoring pair's similarity over time")
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
@@ -29,24 +45,49 @@ def _layer(text: str) -> int | str:
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.plot is not None:
-        if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise ValueError(f"{arguments.plot} must end in .png or .svg or .pdf.")
-        check_output(arguments.plot, arguments.overwrite)
-    options = {name: getattr(arguments, name) for name in ("layer", "p", "lam", "score", "output", "overwrite")}
-    options |= scoring_options(arguments)
+    wanted = [(path, (".png", ".svg", ".pdf")) for path in (arguments.plot, arguments.plot_ranking) if path]
+    for path, suffixes in [*wanted, *((path, (".tex", ".md")) for path in arguments.table)]:
+        if path.suffix.lower() not in suffixes:
+            raise ValueError(f"{path} must end in {' or '.join(suffixes)}.")
+        check_output(path, arguments.overwrite)
+    scoring = {name: getattr(arguments, name) for name in ("layer", "p", "lam")} | scoring_options(arguments)
+    options = {
+        name: getattr(arguments, name) for name in ("score", "root", "encoding", "output", "overwrite", "resume")
+    }
+    options["metrics"] = [name.lower() for given in arguments.metrics for name in given.split(",")]
+    *folders, last = arguments.paths
     with _rank() as rank:
+        systems, reference = (folders, last) if folders else (last, None)
         result = earmetrics.compare(
-            arguments.generated, arguments.reference, distributed=rank is not None, progress=True, **options
+            systems, reference, distributed=rank is not None, progress=True, **scoring, **options
         )
     if rank:
         return 0
-    _print(result)
+
+    by_class = [False, True] if arguments.by_class and result.classes else [False]
+    say("\n\n".join(result.text(by_class=flag) for flag in by_class))
+    if arguments.by_class and not result.classes:
+        warn("there are no classes: they come from sub-folders, or from a manifest's column named class")
+    _print_ranking(result)
+    for path in arguments.table:
+        render = result.latex if path.suffix.lower() == ".tex" else result.markdown
+        write_text(path, "\n".join(render(by_class=flag) for flag in by_class))
+    if arguments.plot_ranking:
+        save_figures({arguments.plot_ranking: result.plot}, result.settings)
     if arguments.plot:
-        save_figures({arguments.plot: result.plot_lowest}, result.settings)
+        save_figures({arguments.plot: lambda: _plot_lowest(result, scoring)}, result.settings)
     if result.problems:
         warn(f"{len(result.pairs)} pairs were scored; problems named above: {len(result.problems)}")
     return 1 if result.problems else 0
+
+
+def _plot_lowest(result: "earmetrics.Comparison", scoring: dict[str, Any]) -> tuple[Any, Any]:
+    if not result.pairs:
+        raise ValueError("--plot needs a pair of files with the same name.")
+    lowest = min(result.pairs, key=lambda row: getattr(row, result.score))
+    figure, ax = earmetrics.similarity_timeline(lowest.generated, lowest.reference, **scoring).plot()
+    ax.set_title(literal(lowest.generated))
+    return figure, ax
 
 
 @contextmanager
@@ -64,10 +105,7 @@ def _rank() -> Iterator[int | None]:
         dist.destroy_process_group()
 
 
-def _print(result: "earmetrics.Comparison") -> None:
-    say("Means, with 95% bootstrap intervals")
-    rows = ([system, *means.values()] for system, means in result.systems.items())
-    print_table(rows, ["system", "pairs", "precision", "recall", "f1"])
+def _print_ranking(result: "earmetrics.Comparison") -> None:
     if result.ranking:
         say(f"\nRanking on the {result.shared_references} references that all systems have")
         rows = (
@@ -75,5 +113,5 @@ def _print(result: "earmetrics.Comparison") -> None:
             for k, row in enumerate(result.ranking, 1)
         )
         print_table(rows, ["rank", "system", result.score, "lead over the next (paired)"])
-    elif len(result.systems) > 1:
+    elif len(result.systems) > 1 and result.pairs:
         say("\nNo ranking: no reference was scored for every system.")

@@ -5,7 +5,7 @@ import io
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from earmetrics._utils.saving import new_draft, write_json
 
 
 class Row(NamedTuple):
+    """A pair's scores. The digests of its two files are empty in format 1 as 0.1.0 wrote it."""
+
     system: str
     name: str
     generated: str
@@ -23,17 +25,37 @@ class Row(NamedTuple):
     precision: float
     recall: float
     f1: float
+    generated_sha256: str = ""
+    reference_sha256: str = ""
+
+    @property
+    def scores(self) -> tuple[float, float, float]:
+        return self.precision, self.recall, self.f1
+
+
+RELEASED_COLUMNS = 7
+"""So many of a row's fields come before the settings in a CSV file."""
 
 
 class ScoreFile(ABC):
-    """Scores go to a draft beside the file, which takes the file's name only when the run is complete."""
+    """Scores go to a draft beside the file, which takes the file's name only when the run is complete.
 
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
+    Args:
+        resumed: An earlier draft whose rows this one starts with. It is removed once they are saved again.
+    """
+
+    def __init__(self, path: Path, settings: Mapping[str, Any], resumed: Path | None = None) -> None:
         self.path, self.settings, self.draft = path, settings, new_draft(path)
+        self.resumed = None if resumed == path else resumed
 
     @abstractmethod
-    def save(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None = None) -> None:
+    def _write(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None) -> None:
         """Bring the draft up to date. If that fails, it stays as it was."""
+
+    def save(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None = None) -> None:
+        self._write(rows, problems, summary)
+        if self.resumed:
+            self.resumed.unlink(missing_ok=True)
 
     def save_if_due(self, rows: Sequence[Row], problems: Sequence[str]) -> None:
         self.save(rows, problems)
@@ -47,7 +69,7 @@ class ScoreFile(ABC):
             if rows:
                 self.save(rows, problems)
         if self.draft.stat().st_size:
-            warn(f"the scores so far are in {self.draft}")
+            warn(f"the scores so far are in {self.draft}; --resume goes on from them")
         else:
             self.draft.unlink()
 
@@ -57,13 +79,13 @@ class CsvScores(ScoreFile):
 
     rows_written = bytes_written = 0
 
-    def save(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None = None) -> None:
+    def _write(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None) -> None:
         text = io.StringIO()
         writer = csv.writer(text)
         if not self.bytes_written:
             text.write("\N{BYTE ORDER MARK}")  # That is how Excel knows UTF-8.
-            writer.writerow([*Row._fields, *self.settings])
-        writer.writerows(map(_inert, [*row, *self.settings.values()]) for row in rows[self.rows_written :])
+            writer.writerow(self._cells(Row._fields, self.settings))
+        writer.writerows(self._cells(row, self.settings.values()) for row in rows[self.rows_written :])
         content = printable(text.getvalue()).encode()
         try:
             with self.draft.open("ab") as file:
@@ -72,11 +94,25 @@ class CsvScores(ScoreFile):
         finally:
             os.truncate(self.draft, self.bytes_written)  # A torn row would read as another number.
 
+    def finish(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any]) -> None:
+        """The rows came in the order of the work. A second draft gets them in their final order."""
+        ordered = CsvScores(self.path, self.settings, self.draft)
+        try:
+            ScoreFile.finish(ordered, rows, problems, summary)
+        finally:
+            ordered.draft.unlink(missing_ok=True)
+        if self.resumed:
+            self.resumed.unlink(missing_ok=True)
+
+    @staticmethod
+    def _cells(row: Sequence[Any], settings: Iterable[Any]) -> list[Any]:
+        return list(map(inert, [*row[:RELEASED_COLUMNS], *settings, *row[RELEASED_COLUMNS:]]))
+
 
 class JsonScores(ScoreFile):
     due = 0.0
 
-    def save(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None = None) -> None:
+    def _write(self, rows: Sequence[Row], problems: Sequence[str], summary: Mapping[str, Any] | None) -> None:
         write_json(self.draft, {"settings": self.settings, "summary": summary, "problems": problems, "pairs": rows})
 
     def save_if_due(self, rows: Sequence[Row], problems: Sequence[str]) -> None:
@@ -89,6 +125,6 @@ class JsonScores(ScoreFile):
 FORMATS: dict[str, type[ScoreFile]] = {".csv": CsvScores, ".json": JsonScores}
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """A spreadsheet would run a file name that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
