@@ -1,4 +1,4 @@
-"""An independent helix fit with SciPy, and synthetic features. The tests use both too."""
+"""The helix fit and the spectrum along pitch in NumPy and SciPy, and synthetic features. The tests use them too."""
 
 from itertools import combinations
 
@@ -31,9 +31,40 @@ def scipy_score(points, bounds=None, starts=40, t=None):
     return len(points) / (2 * best)
 
 
+def guided_score(features, finalists=4):
+    """A layer's score from few fits: each starts with its axis along pitch, at the omega of most circular power."""
+    t, omegas = np.arange(len(features), dtype=float), np.linspace(np.pi / 6, np.pi / 2, 25)
+    omegas, centred = np.concatenate([omegas, -omegas]), t - t.mean()
+    starts = []
+    for points in triples(features):
+        slope = centred @ points / (centred @ centred)
+        rise = np.linalg.norm(slope)
+        polar, azimuth = np.arccos(slope[2] / rise), np.arctan2(slope[1], slope[0])
+        u = np.array([np.cos(polar) * np.cos(azimuth), np.cos(polar) * np.sin(azimuth), -np.sin(polar)])
+        circles = np.exp(-1j * omegas[:, None] * centred) @ (points @ (u + 1j * np.cross(slope / rise, u))) / len(t)
+        k = np.abs(circles).argmax()
+        guess = [-rise * t.mean(), rise, abs(circles[k]), 0, omegas[k], np.angle(circles[k]), polar, azimuth]
+        starts.append((abs(circles[k]) ** 2 + rise**2 * t.var(), points, guess))
+    costs = []
+    for _, points, guess in sorted(starts, key=lambda start: -start[0])[:finalists]:
+        limits = np.tile([-np.inf, np.inf], (8, 1))
+        limits[4] = sorted(np.sign(guess[4]) * np.array([np.pi / 6, np.pi / 2]))
+        costs.append(least_squares(lambda x, y=points: (helix(x, t) - y).ravel(), guess, bounds=limits.T).cost)
+    return len(t) / (2 * min(costs))
+
+
+def fourier_strengths(features):
+    """(..., 6) strengths of 1 to 6 turns per octave for (..., 37, dim) features, whose 36 steps suit a plain FFT."""
+    steps = np.diff(features, axis=-2)
+    power = (np.abs(np.fft.fft(steps - steps.mean(-2, keepdims=True), axis=-2)) ** 2).sum(-1)
+    power += 0.03 * power.mean(-1, keepdims=True)
+    return power[..., 3:19:3] / np.maximum(power[..., 2:18:3], power[..., 4:20:3])
+
+
 def triples(features):
     """The ten (pitches, 3) sets of unit-variance principal components."""
-    components = np.linalg.svd(features - features.mean(0), full_matrices=False)[0][:, :5] * np.sqrt(len(features))
+    centred = features - features.mean(0)
+    components = np.linalg.eigh(centred @ centred.T)[1][:, :-6:-1] * np.sqrt(len(features))
     return np.stack([components[:, list(triple)] for triple in combinations(range(5), 3)])
 
 

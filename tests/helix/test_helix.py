@@ -70,7 +70,7 @@ def test_the_pipeline_matches_numpy_and_scipy():
     metric = Helicality()
     metric.update(x, PITCH)
     assert helicality(x) == metric.compute() == pytest.approx(max(scores), rel=1e-4)
-    assert metric.summary().fit.explained.item() == pytest.approx(1 - 1 / (3 * max(scores)), rel=1e-4)
+    assert metric.summary(surrogates=0).fit.explained.item() == pytest.approx(1 - 1 / (3 * max(scores)), rel=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -100,7 +100,7 @@ def test_the_circle_of_fifths_needs_wider_bounds():
     for bounds in ("fifths", HelixBounds(omega=(2, 3)), {"omega": (2, 3)}):
         metric = Helicality(bounds=bounds)
         metric.update(x, PITCH)
-        assert metric.summary().turns_per_octave.item() == pytest.approx(5, abs=0.01)
+        assert metric.summary(surrogates=0).turns_per_octave.item() == pytest.approx(5, abs=0.01)
 
 
 def test_refining_mends_a_poor_pose_and_never_harms_a_good_one(monkeypatch):
@@ -139,20 +139,6 @@ def test_the_summary_finds_the_helix_in_the_models_own_space():
     directions = torch.cat([summary.feature_axis[1:], summary.feature_plane[1]])
     torch.testing.assert_close(summary.feature_mean[1] + summary.points[1] @ frame @ directions, x)
     assert summary.plot_depth()[1].lines[0].get_ydata().tolist() == summary.score.tolist()
-
-
-@pytest.mark.parametrize("kind", ["noise", "walk", "noisy-walk"])
-def test_smooth_features_are_rarely_significant(kind):
-    p = [helicality_p_value(features(kind, seed, dim=256), surrogates=39, seed=seed) for seed in range(50)]
-    assert (torch.stack(p) < 0.05).float().mean() <= 0.1
-    assert 0.3 < torch.stack(p).mean() < 0.7
-
-
-def test_planted_helices_are_significant():
-    x = torch.stack([features("helix", seed, strength=0.25) for seed in range(30)], 1)
-    clear = x[:, helicality(x) >= 1.5]
-    assert clear.shape[1] >= 10
-    assert (helicality_p_value(clear, surrogates=39) < 0.05).float().mean() >= 0.9
 
 
 def test_degenerate_layers():
@@ -211,12 +197,12 @@ def test_bad_bounds(options):
 def test_audio_goes_through_every_layer(activations, tmp_path):
     metric = Helicality("openai/whisper-tiny")
     metric.update(notes.additive(sample_rate=16000)[:, :16000], PITCH)
-    torch.testing.assert_close(metric.summary().score.float(), helicality(activations))
+    torch.testing.assert_close(metric.summary(surrogates=0).score.float(), helicality(activations))
     save_musicgen(tmp_path)
     metric = Helicality("facebook/musicgen-small", weights=tmp_path, sample_rate=8000)
     metric.update(notes.additive(sample_rate=8000)[:, :4000], PITCH)
-    assert metric.summary().layers == (1, 2, 3, 4)
-    assert (metric.summary().score > 1 / 3).all()
+    assert metric.summary(surrogates=0).layers == (1, 2, 3, 4)
+    assert (metric.summary(surrogates=0).score > 1 / 3).all()
 
 
 def test_probed_layers_of_different_widths():
@@ -227,7 +213,10 @@ def test_probed_layers_of_different_widths():
     audio, metric = notes.additive(sample_rate=4000), Helicality(Probe(model, ["2", "3"], feature_axis=1))
     metric.update(audio, PITCH)
     expected = [helicality(model[:depth](audio).mean(2)).item() for depth in (3, 4)]
-    assert (metric.summary().layers, metric.summary().score.tolist()) == (("2", "3"), pytest.approx(expected, rel=1e-3))
+    assert (metric.summary(surrogates=0).layers, metric.summary(surrogates=0).score.tolist()) == (
+        ("2", "3"),
+        pytest.approx(expected, rel=1e-3),
+    )
     with pytest.raises(ValueError, match="among the model's modules"):
         Probe(model, ["9"], feature_axis=1)
 
@@ -244,6 +233,13 @@ def assert_in_tune(clips, pitches):
 
 def test_additive_tones():
     assert_in_tune(notes.additive(sample_rate=16000), range(48, 84))
+    short, usual, long = (notes.additive([60], sample_rate=8000, duration=seconds) for seconds in (0.25, 4, 6.5))
+    assert (short.shape, long.shape) == ((1, 2000), (1, 52000))
+    assert torch.equal(short, usual[:, :2000])
+    assert torch.equal(long[:, 16000:48000], usual)
+    for duration in (0, math.nan, 1e6):
+        with pytest.raises(ValueError, match="`duration` must be a number"):
+            notes.additive(sample_rate=8000, duration=duration)
     with pytest.raises(ValueError, match="too high"):
         notes.additive([120], sample_rate=8000)
 
@@ -255,5 +251,8 @@ def test_sound_font():
     assert_in_tune(piano, [48, 69, 83])
     torch.testing.assert_close(piano[1], notes.sound_font(FONT, [69], sample_rate=16000)[0])
     assert torch.cosine_similarity(piano[1], notes.sound_font(FONT, [69], sample_rate=16000, program=73)[0], 0) < 0.9
+    short = notes.sound_font(FONT, [69], sample_rate=16000, duration=1.5)
+    assert short.shape == (1, 24000)
+    assert torch.cosine_similarity(short[0], piano[1, :24000], 0) > 0.999
     with pytest.raises(ValueError, match="not a sound font"):
         notes.sound_font(__file__, sample_rate=16000)

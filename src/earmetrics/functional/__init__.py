@@ -4,16 +4,19 @@ from earmetrics.bertscore.maths import Scores, bert_score
 from earmetrics.bertscore.waveforms import audio_bert_score
 from earmetrics.concentration.share import token_concentration
 from earmetrics.helix.model import HelixFit
-from earmetrics.helix.null import helicality_p_value
+from earmetrics.helix.periodicity import Periodicity
 from earmetrics.helix.score import fit_helix, helicality
+from earmetrics.helix.significance import helicality_p_value, pitch_periodicity
 
 __all__ = [
     "HelixFit",
+    "Periodicity",
     "Scores",
     "audio_bert_score",
     "bert_score",
     "fit_helix",
     "helicality",
     "helicality_p_value",
+    "pitch_periodicity",
     "token_concentration",
 ]

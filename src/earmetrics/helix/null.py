@@ -1,93 +1,87 @@
-"""Whether a Helicality score is more than smoothness along pitch would give."""
+"""Surrogates: features that are as smooth along pitch as a layer's, but have no periodicity.
 
-import math
+Everything measured on features depends only on their centred Gram matrix, so that is what is drawn. The surrogates are
+Gaussian. Their squared distance against interval is fitted to the layer's as a non-negative mix of shapes that only
+rise, so they never come back to where they were, and they have the layer's effective number of dimensions.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from earmetrics._utils.runtime import as_tensor, evaluating
-from earmetrics._utils.statistics import tail_probability
-from earmetrics.checks import check_integer
-from earmetrics.helix.model import Bounds, HelixBounds, resolve_bounds
-from earmetrics.helix.score import Pitches, component_triples, gram_matrices, like_layers, pitch_means, semitones_of
-from earmetrics.helix.search import Scan
-
-_LENGTH_SCALES = np.geomspace(0.1, 1e4, 24)  # In semitones: from white noise to a random walk.
+_EXPONENTIAL_SCALES = np.geomspace(0.1, 1e4, 24)  # In semitones: from white noise to a random walk.
+_GAUSSIAN_SCALES = np.geomspace(1, 100, 16)
+_SLOPES = (1e-3, 0.25, 0.5)  # The share of a tuning curve's width that each side takes to rise.
+_SMALLEST_VARIANCE = 1e-6  # As a share of the largest; Gaussian shapes alone give a singular covariance.
+_CELLS_AT_ONCE = 2**19
 
 
-def helicality_p_value(
-    features: Tensor, *, pitches: Pitches = None, bounds: Bounds = None, surrogates: int = 199, seed: int = 0
-) -> Tensor:
-    """The chance of so good a helix in features that are as smooth along pitch, but have no periodicity.
+class SmoothProcess(NamedTuple):
+    """`root` is a (pitches, pitches - 1) square root of the covariance that every dimension has."""
 
-    The surrogates are Gaussian. Their squared distance against interval is a non-negative mix of exponentials fitted
-    to the data, which can only rise, and they have the data's effective number of dimensions.
+    root: np.ndarray
+    dimensions: int
 
-    Args:
-        features: (pitches, dim) or (pitches, layers, dim).
-        pitches: As in `helicality`.
-        bounds: As in `fit_helix`.
-        surrogates: The number of draws. The smallest p-value is 1 / (surrogates + 1).
-        seed: Of the draws.
+    @property
+    def covariance(self) -> np.ndarray:
+        """The mean of the Gram matrices."""
+        return self.root @ self.root.T
 
-    Returns:
-        A float32 scalar, or a p-value for each layer. It is NaN where the score is.
-    """
-    features = as_tensor(features)
-    means, numbers = pitch_means(features, pitches)
-    return like_layers(p_values(means, numbers, resolve_bounds(bounds), surrogates, seed), features)
-
-
-def p_values(means: Tensor, pitches: Tensor, bounds: HelixBounds, surrogates: int, seed: int) -> Tensor:
-    check_integer("surrogates", surrogates, 1, 100_000)
-    check_integer("seed", seed, 0)
-    with evaluating(means.device):
-        scan = Scan(semitones_of(pitches, means.device), bounds)
-        intervals = (pitches[:, None] - pitches).abs().cpu().numpy()
-        results = []
-        for gram, floor in zip(*gram_matrices(means), strict=True):
-            points, usable = component_triples(gram[None], floor[None])
-            if not usable.any():
-                results.append(math.nan)
-                continue
-            rank = int((torch.linalg.eigvalsh(gram) > floor).sum())
-            draws = _surrogate_grams(gram.cpu().numpy(), intervals, rank, surrogates, np.random.default_rng(seed))
-            drawn, _ = component_triples(torch.from_numpy(draws).to(gram), floor.expand(surrogates))
-            # Data and surrogates get the same treatment, so the scan alone is a valid statistic.
-            candidates = torch.cat([points, drawn])[:, usable[0]]
-            gains = scan.best_gain(candidates.flatten(0, 1)).view(surrogates + 1, -1).amax(1).cpu().numpy()
-            results.append(tail_probability(gains[0], gains[1:]))
-        return means.new_tensor(results)
+    def grams(self, count: int, generator: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield `count` centred Gram matrices, in batches."""
+        pitches, size = self.root.shape
+        diagonal = np.arange(min(self.dimensions, size))
+        rows, columns = np.tril_indices(size, -1, len(diagonal))
+        step = _CELLS_AT_ONCE // pitches**2
+        for start in range(0, count, step):
+            # Bartlett's decomposition draws a Wishart matrix in time that does not grow with the dimensions.
+            factors = np.zeros((min(step, count - start), size, len(diagonal)))
+            factors[:, rows, columns] = generator.standard_normal((len(factors), len(rows)))
+            lengths = generator.chisquare(self.dimensions - diagonal, (len(factors), len(diagonal)))
+            factors[:, diagonal, diagonal] = np.sqrt(lengths)
+            coloured = self.root @ factors
+            yield coloured @ coloured.swapaxes(1, 2) / self.dimensions
 
 
-def _surrogate_grams(
-    gram: np.ndarray, intervals: np.ndarray, rank: int, count: int, generator: np.random.Generator
-) -> np.ndarray:
-    """Centred Gram matrices of the null process. Nothing else about features affects their components."""
-    from scipy.optimize import nnls
-
+def smooth_like(gram: np.ndarray, pitches: np.ndarray) -> SmoothProcess:
+    """The process nearest to a layer's centred Gram matrix, on the same scale."""
     size = len(gram) - 1
-    distances = (gram.diagonal()[:, None] + gram.diagonal() - 2 * gram) / gram.trace()
-    steps, pairs = np.unique(intervals[intervals > 0], return_counts=True)
-    curve = np.bincount(intervals.ravel(), distances.ravel())[steps] / pairs
-    shapes = -np.expm1(-np.arange(steps[-1] + 1)[:, None] / _LENGTH_SCALES)
-    shapes /= shapes[-1]
-    # Relative errors, and more weight on the short intervals, which many independent pairs measure.
-    weights = np.sqrt(pairs / steps) / np.maximum(curve, 1e-3 * curve.mean())
-    mix = nnls(shapes[steps] * weights[:, None], curve * weights, maxiter=10_000)[0]
+    intervals = np.abs(pitches[:, None] - pitches)
     centre = np.eye(size + 1) - 1 / (size + 1)
-    values, vectors = np.linalg.eigh(-0.5 * centre @ (shapes @ mix)[intervals] @ centre)
-    roots, vectors = np.sqrt(values[1:]), vectors[:, 1:]
+    values, vectors = np.linalg.eigh(-0.5 * centre @ _rising_distances(gram, intervals)[intervals] @ centre)
+    roots, vectors = np.sqrt(values[1:].clip(_SMALLEST_VARIANCE * values[-1])), vectors[:, 1:]
 
-    # Whitened, the null's Gram matrix is Wishart, and its eigenvalues' spread tells its degrees of freedom.
+    # Whitened, the process' Gram matrix is Wishart, and its eigenvalues' spread tells its degrees of freedom.
     white = vectors.T @ gram @ vectors / np.outer(roots, roots)
     spread = size * (white**2).sum() / white.trace() ** 2 - 1
-    dimensions = round(np.clip((size + 1) / max(spread, 1e-6), min(rank, 5), rank if rank < size else np.inf))
+    return SmoothProcess(centre @ vectors * roots, round((size + 1) / max(spread, 1e-6)))
 
-    # Bartlett's decomposition draws that matrix in time that does not grow with the dimensions.
-    columns = np.arange(min(dimensions, size))
-    factors = np.tril(generator.standard_normal((count, size, len(columns))))
-    factors[:, columns, columns] = np.sqrt(generator.chisquare(dimensions - columns, (count, len(columns))))
-    coloured = (vectors * roots) @ factors
-    return coloured @ coloured.swapaxes(1, 2)
+
+def _rising_distances(gram: np.ndarray, intervals: np.ndarray) -> np.ndarray:
+    """The fitted squared distance at every interval from 0 up."""
+    from scipy.optimize import nnls
+
+    distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+    steps, pairs = np.unique(intervals[intervals > 0], return_counts=True)
+    curve = np.bincount(intervals.ravel(), distances.ravel())[steps] / pairs
+    shapes = _rising_shapes(int(steps[-1]))
+    # Relative errors, and more weight on the short intervals, which many independent pairs measure.
+    scale = curve.mean()
+    weights = np.sqrt(pairs / steps) / np.maximum(curve / scale, 1e-3)
+    return scale * shapes @ nnls(shapes[steps] * weights[:, None], curve / scale * weights, maxiter=10_000)[0]
+
+
+@lru_cache(maxsize=4)
+def _rising_shapes(span: int) -> np.ndarray:
+    """(span + 1, shapes) squared distances against interval. Each rises from 0 to 1, and belongs to some features."""
+    lags = np.arange(span + 1)[:, None]
+    # Tuning curves from boxes to triangles, whose corners put ripples in a spectrum.
+    place, widths = np.arange(1, 4 * span + 1)[:, None], np.arange(1, span + 1)
+    outline = np.minimum(place, widths + 1 - place)
+    curves = np.hstack([outline.clip(0, np.ceil(slope * widths)) for slope in _SLOPES])
+    overlaps = np.fft.irfft(np.abs(np.fft.rfft(curves, axis=0)) ** 2, axis=0)[: span + 1]
+    exponentials, gaussians = -np.expm1(-lags / _EXPONENTIAL_SCALES), -np.expm1(-((lags / _GAUSSIAN_SCALES) ** 2))
+    shapes = np.hstack([exponentials, gaussians, overlaps[0] - overlaps])
+    return shapes / shapes[-1]

@@ -63,7 +63,7 @@ def fit_helix(
         raise ValueError(f"`points` must be (..., pitches, 3), but is {tuple(points.shape)}.")
     with evaluating(points.device):
         semitones = semitones_of(pitch_numbers(pitches, points.shape[-2]), points.device)
-        fit, _ = _best_of(points.reshape(-1, 1, *points.shape[-2:]).mT, None, semitones, options)
+        fit, _ = best_of(points.reshape(-1, 1, *points.shape[-2:]).mT, None, semitones, options)
     return HelixFit(*(field.reshape(points.shape[:-2] + field.shape[1:]) for field in fit))
 
 
@@ -109,7 +109,7 @@ def fit_layers(means: Tensor, pitches: Tensor, options: FitOptions) -> LayerFits
     with evaluating(means.device):
         semitones = semitones_of(pitches, means.device)
         points, usable = component_triples(*gram_matrices(means))
-        fit, best = _best_of(points, usable, semitones, options)
+        fit, best = best_of(points, usable, semitones, options)
         triple = torch.tensor(TRIPLES, device=means.device)[best]
         return LayerFits(fit, triple, points[torch.arange(len(best), device=best.device), best])
 
@@ -134,7 +134,7 @@ def component_triples(gram: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
     return components[:, triples], (values > floor[:, None])[:, triples].all(-1)
 
 
-def _best_of(
+def best_of(
     points: Tensor, usable: Tensor | None, semitones: Semitones, options: FitOptions
 ) -> tuple[HelixFit, Tensor]:
     """The best fit among each row's (rows, candidates, 3, pitches), and its index."""

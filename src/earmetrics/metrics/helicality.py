@@ -13,15 +13,16 @@ from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.table import Source, preset_of, shared_extractor
 from earmetrics.helix.model import Bounds
 from earmetrics.helix.score import Method, Pitches, fit_layers, fit_options, layered, pitch_numbers, semitones_of
-from earmetrics.helix.summary import HelicalitySummary, check_scored, summarise_helices
+from earmetrics.helix.summarising import check_scored, summarise_helices
+from earmetrics.helix.summary import HelicalitySummary
 from earmetrics.metrics.base import EarMetric, State
 
 
 class Helicality(EarMetric[HelicalitySummary]):
     """How well a helix describes the way a model represents pitch (Yagi and Takamichi).
 
-    `compute` returns the best layer's score. `summary(surrogates=199)` adds p-values: smooth features with no octave
-    structure already score about 0.9.
+    `compute` returns the best layer's score. Smooth features with no octave structure already score 0.9 to 1.5, so
+    `summary` also tests each layer for periodicity along pitch, and gives a `verdict`.
 
     Args:
         extractor: With one, `update` takes audio and reads every layer. It is a MusicGen checkpoint,
@@ -126,11 +127,11 @@ class Helicality(EarMetric[HelicalitySummary]):
         check_scored(scores)
         return scores.nan_to_num(0).max()
 
-    def summary(self, *, surrogates: int = 0, seed: int = 0) -> HelicalitySummary:
-        """Return every layer's helix. Like `compute`, call it on every rank.
+    def summary(self, *, surrogates: int = 199, seed: int = 0) -> HelicalitySummary:
+        """Return every layer's helix and its test of periodicity. Like `compute`, call it on every rank.
 
         Args:
-            surrogates: The number of draws for each layer's p-value, such as 199. With 0 there are none.
+            surrogates: The number of draws for each layer's p-values. With 0 there are none, and no `null_score`.
             seed: Of the draws.
         """
         with self._summarising():
