@@ -1,20 +1,35 @@
-"""Measure how helical pitch is in each layer of a model."""
+"""Measure how helical pitch is in each layer of a model, and test whether it really repeats."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 import earmetrics
-from earmetrics.checks import check_integer
-from earmetrics.cli.common import EXTRACTORS, add_network_options, choose_device, network_options, print_table
+from earmetrics._utils.files import comparable
+from earmetrics._utils.messages import warn
+from earmetrics.checks import NotEnoughDataError, check_integer
+from earmetrics.cli.common import (
+    EXTRACTORS,
+    add_network_options,
+    choose_device,
+    network_options,
+    print_table,
+    say,
+    update_with_files,
+)
 from earmetrics.cli.report import Report, add_report_options, reporting
 
+_BATCH = 6
 _COLUMNS = {
     "layer": "layer",
     "score": "score",
     "p_value": "p",
+    "corrected_p_value": "corrected p",
+    "peak_turns": "peak turns/oct",
     "explained": "explained",
     "triple": "PCs",
     "turns_per_octave": "turns/oct",
@@ -27,45 +42,174 @@ _COLUMNS = {
     "pitch_correlation": "axis~pitch",
     "first_component_alignment": "axis~PC1",
 }
+_FLAGS = {"omega_on_bound": "omega on bound", "radius_crosses_zero": "radius crosses 0"}
 
 
 def define(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help=f"facebook/musicgen-small, jukebox-5b, {EXTRACTORS}")
-    parser.add_argument("--sound-font", type=Path, help="an .sf2 file (default: built-in additive tones)")
-    parser.add_argument("--program", type=int, help="the font's General MIDI program (default: 0, piano)")
-    parser.add_argument("--pitches", type=int, nargs=2, default=(48, 83), metavar=("LOWEST", "HIGHEST"))
-    parser.add_argument("--bounds", help="a preset of the paper's Table A.1, or fifths")
+    parser.add_argument("model", nargs="+", help=f"one or more of facebook/musicgen-small, jukebox-5b, {EXTRACTORS}")
+    sounds = parser.add_argument_group("sounds", "Built-in additive tones by default. Each model hears each sound.")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    sounds.add_argument("--sound-font", type=Path, **repeated, help="an .sf2 file; repeat it for several")
+    sounds.add_argument(
+        "--program", type=int, **repeated, help="a General MIDI program (default: 0, piano); repeatable"
+    )
+    sounds.add_argument("--duration", type=float, help="seconds of each synthesised note (default: 4)")
+    sounds.add_argument("--notes", type=Path, metavar="FOLDER", help="recorded notes, one in each file")
+    sounds.add_argument("--pattern", help="a regular expression whose group is the pitch in a name (default: NSynth's)")
+    sounds.add_argument(
+        "--instrument",
+        **repeated,
+        help="an instrument of --notes, or a family such as guitar; repeatable (default: all)",
+    )
+    sounds.add_argument("--pitches", type=int, nargs=2, default=(48, 83), metavar=("LOWEST", "HIGHEST"))
+    parser.add_argument("--bounds", help="a preset of the paper's Table A.1, fifths, or like omega=0.2:1.57,r0=1:2")
     parser.add_argument("--refine-trials", type=int, default=0, help="Optuna trials on each layer's best fit")
-    parser.add_argument("--surrogates", type=int, default=0, help="draws for the p-values, such as 199")
+    parser.add_argument("--surrogates", type=int, default=199, help="draws for the p-values (default: %(default)s)")
     add_network_options(parser)
     add_report_options(parser, "helicality")
 
 
+class _Sound(NamedTuple):
+    """`play` gives a metric the notes, and returns the files that it left out."""
+
+    name: str
+    play: Callable[["earmetrics.Helicality"], list[Path]]
+
+
 @reporting
 def run(arguments: Namespace, report: Report) -> int:
-    check_integer("surrogates", arguments.surrogates, 0)
-    if arguments.program is not None and arguments.sound_font is None:
-        raise ValueError("--program needs --sound-font.")
+    _check(arguments)
     pitches = range(arguments.pitches[0], arguments.pitches[1] + 1)
-    options = {"bounds": arguments.bounds, "refine_trials": arguments.refine_trials, **network_options(arguments)}
-    metric = earmetrics.Helicality(arguments.model, pitches=pitches, **options).to(choose_device(arguments.device))
-    rate = metric.extractor_rate or 0
-    if arguments.sound_font:
-        clips = earmetrics.notes.sound_font(
-            arguments.sound_font, pitches, sample_rate=rate, program=arguments.program or 0
-        )
-    else:
-        clips = earmetrics.notes.additive(pitches, sample_rate=rate)
-    for start in tqdm(range(0, len(pitches), 6), unit="batch"):
-        metric.update([(clip, rate) for clip in clips[start : start + 6]], pitches[start : start + 6])
-    summary = metric.summary(surrogates=arguments.surrogates)
+    options = {"bounds": _bounds(arguments.bounds), "refine_trials": arguments.refine_trials}
+    options |= {"pitches": pitches, **network_options(arguments)}
+    # All are made first, so that a misspelled name stops the command before any work. Each loads when it is played to.
+    metrics = {model: earmetrics.Helicality(model, **options) for model in arguments.model}
+    sounds, device = _sounds(arguments, pitches), choose_device(arguments.device)
 
+    summaries, runs, rows = {}, [], []
+    for model in list(metrics):
+        metric = metrics.pop(model).to(device)
+        for sound in sounds:
+            metric.reset()
+            left_out = sound.play(metric)
+            summary = metric.summary(surrogates=arguments.surrogates)
+            summaries[f"{model}, {sound.name}"] = summary
+            _print(f"{model}, {sound.name}", summary)
+            names = {"model": model, "sound": sound.name}
+            runs.append({**names, "verdict": summary.verdict, "left_out": left_out, **metric.provenance()})
+            rows += [names | row for row in summary.table()]
+
+    # An option that is given once is saved as that value, not as a list.
+    repeatable = {name: getattr(arguments, name) for name in ("model", "sound_font", "program", "instrument")}
+    settings = {name: next(iter(given), None) for name, given in repeatable.items() if len(given) < 2}
+    settings |= metric.provenance() if len(arguments.model) == 1 else {}
+    report.save(settings, {"runs": runs, "layers": rows}, _plots(summaries))
+    say("\nEach verdict corrects for its own layers, not for the other runs." if len(runs) > 1 else "")
+    for name, summary in summaries.items():
+        say(f"{name}: {summary.verdict}" if len(runs) > 1 else summary.verdict)
+    return 1 if any(run["left_out"] for run in runs) else 0
+
+
+def _check(arguments: Namespace) -> None:
+    check_integer("surrogates", arguments.surrogates, 0, 100_000)
+    if arguments.program and not arguments.sound_font:
+        raise ValueError("--program needs --sound-font.")
+    if (arguments.pattern or arguments.instrument) and not arguments.notes:
+        raise ValueError("--pattern and --instrument need --notes.")
+    if arguments.duration is not None and arguments.notes and not arguments.sound_font:
+        raise ValueError("--duration is for synthesised notes; those of --notes are played whole.")
+    if arguments.weights and len(arguments.model) > 1:
+        raise ValueError("--weights belongs to one model, but there are several. A model may be given as its folder.")
+
+
+def _bounds(text: str | None) -> Any:
+    if text is None or "=" not in text:
+        return text
+    bounds = {}
+    for part in text.split(","):
+        name, _, interval = part.partition("=")
+        try:
+            low, high = map(float, interval.split(":"))
+        except ValueError as error:
+            raise ValueError(f"--bounds must be like omega=0.2:1.57,r0=1:2, but has {part!r}.") from error
+        bounds[name.strip()] = low, high
+    return bounds
+
+
+def _sounds(arguments: Namespace, pitches: range) -> list[_Sound]:
+    length = {} if arguments.duration is None else {"duration": arguments.duration}
+    makers: dict[str, Callable] = {}
+    for font in arguments.sound_font:
+        is_namesake = any(other.stem == font.stem and other != font for other in arguments.sound_font)
+        for program in arguments.program or [0]:
+            name = f"{font if is_namesake else font.stem} program {program}"
+            makers[name] = partial(earmetrics.notes.sound_font, font, program=program, **length)
+    if not makers and not arguments.notes:
+        makers["additive"] = partial(earmetrics.notes.additive, **length)
+    for make in makers.values():
+        make([(pitches[0] + pitches[-1]) // 2], sample_rate=44100)  # A bad font or program fails before a model loads.
+    sounds = [_Sound(name, partial(_play_synthesised, make, pitches)) for name, make in makers.items()]
+    return sounds + (_recorded_sounds(arguments, pitches) if arguments.notes else [])
+
+
+def _recorded_sounds(arguments: Namespace, pitches: range) -> list[_Sound]:
+    found = earmetrics.notes.recorded(arguments.notes, pattern=arguments.pattern)
+    sounds = []
+    for instrument in dict.fromkeys(map(comparable, arguments.instrument)) or [""]:
+        name = instrument or arguments.notes.resolve().name
+        chosen = [note for note in found if note.is_of(instrument) or not instrument]
+        if not chosen:
+            known = sorted({note.instrument for note in found})
+            raise ValueError(f"{arguments.notes} has no instrument {instrument!r}. It has {known[:20]}.")
+        files = {note.path: note.pitch for note in chosen if note.pitch in pitches}
+        span = f"--pitches {pitches[0]} {pitches[-1]}"
+        if (count := len(set(files.values()))) < 6:
+            raise NotEnoughDataError(f"A helix needs 6 distinct pitches, but {name} has {count} within {span}.")
+        if len(files) < len(chosen):
+            warn(f"{name}: {len(chosen) - len(files)} of {len(chosen)} notes lie outside {span}, and are not played")
+        sounds.append(_Sound(name, partial(_play_recorded, files)))
+    return sounds
+
+
+def _play_synthesised(make: Callable, pitches: range, metric: "earmetrics.Helicality") -> list[Path]:
+    rate = metric.extractor_rate or 0
+    for start in tqdm(range(0, len(pitches), _BATCH), unit="batch"):
+        batch = pitches[start : start + _BATCH]
+        metric.update([(clip, rate) for clip in make(batch, sample_rate=rate)], batch)
+    return []
+
+
+def _play_recorded(files: Mapping[Path, int], metric: "earmetrics.Helicality") -> list[Path]:
+    return update_with_files(lambda batch: metric.update(batch, [files[file] for file in batch]), list(files))
+
+
+def _print(name: str, summary: "earmetrics.HelicalitySummary") -> None:
     rows = summary.table()
-    shown = [name for name in _COLUMNS if name in rows[0]]
-    print_table(([row[name] for name in shown] for row in rows), [_COLUMNS[name] for name in shown])
-    print(f"\nBest layer: {summary.best_layer}")
-    if summary.p_value is None:
-        print("Smooth features with no octave structure score about 0.9; --surrogates 199 adds p-values.")
-    plots: dict[str, Callable] = {"helix": summary.plot, "depth": summary.plot_depth}
-    report.save(metric.provenance(), {"layers": rows}, plots)
-    return 0
+    shown = [column for column in _COLUMNS if column in rows[0]]
+    flags = [", ".join(text for flag, text in _FLAGS.items() if row[flag]) for row in rows]
+    cells = ([*(row[column] for column in shown), text] for row, text in zip(rows, flags, strict=True))
+    say(f"\n{name}\n")
+    print_table(cells, [*(_COLUMNS[column] for column in shown), "flags"])
+    say(f"\nBest layer: {summary.best_layer}")
+
+
+def _plots(summaries: Mapping[str, "earmetrics.HelicalitySummary"]) -> dict[str, Callable]:
+    plots: dict[str, Callable] = {"depth": partial(_plot_depths, list(summaries.items()))}
+    for number, (name, summary) in enumerate(summaries.items(), 1):
+        suffix = f"-{number}" if len(summaries) > 1 else ""
+        plots[f"helix{suffix}"] = partial(summary.plot, label=_short(name))
+        if summary.periodicity is not None:
+            plots[f"periodicity{suffix}"] = partial(summary.plot_periodicity, label=_short(name))
+    return plots
+
+
+def _plot_depths(summaries: Sequence[tuple[str, "earmetrics.HelicalitySummary"]]) -> tuple[Any, Any]:
+    ax, normalise = None, len({summary.layers for _, summary in summaries}) > 1
+    for name, summary in summaries:
+        figure, ax = summary.plot_depth(ax, label=_short(name), normalise=normalise)
+    return figure, ax
+
+
+def _short(name: str) -> str:
+    """A folder's whole path would not fit in a figure."""
+    return name if len(name) <= 60 else f"…{name[-59:]}"
