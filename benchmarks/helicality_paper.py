@@ -1,15 +1,13 @@
-"""Tables 2 to 4 and Figures 5 to 9 of Yagi and Takamichi, for any supported models, beside the paper's values."""
+"""Tables 2 to 4 and Figures 5 to 10 of Yagi and Takamichi, for any supported models, beside the paper's values."""
 
 import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import torch
 from tabulate import tabulate
 
 from earmetrics import Helicality, notes
-from earmetrics._utils.statistics import pearson
 
 # Table 2: layer, score, r0, h_pitch, r_slope, omega, h0, t0, axis.
 TABLE_2 = {
@@ -31,6 +29,7 @@ TABLES_3_AND_4 = {
     "musicgen-medium": ((0.440, 0.308, 0.013, 0.924), (0.330, 0.261, 0.012, 0.996)),
     "musicgen-small": ((0.923, 0.050, 0.757, 0.961), (0.985, 0.021, 0.913, 1.000)),
 }
+JUKEBOX_WINDOWS = {"jukebox-5b": 2**20, "jukebox-1b-lyrics": 786432, "jukebox-middle": 2**18, "jukebox-bottom": 2**16}
 PARAMETERS = ("score", "r0", "h_pitch", "r_slope", "omega", "h0", "t0")
 
 
@@ -38,10 +37,9 @@ def measure(model, weights, font, arguments):
     name = Path(model).name
     bounds = name if arguments.paper_bounds and name in TABLE_2 else None
     metric = Helicality(model, weights=weights or None, sample_rate=44100, bounds=bounds).to(arguments.device)
-    clips = notes.sound_font(font, sample_rate=44100) if font else notes.additive(sample_rate=44100)
-    # The paper gives Jukebox one window of audio. It does not say how it fills one; the four seconds are repeated.
-    window = {"jukebox-5b": 2**20, "jukebox-1b-lyrics": 786432, "jukebox-middle": 2**18, "jukebox-bottom": 2**16}
-    metric.update(clips.repeat(1, 6)[:, : window[name]] if name in window else clips, notes.PITCHES)
+    # The paper gives Jukebox one window of audio. It does not say how it fills one; the note is struck once a second.
+    sound = {"sample_rate": 44100, "duration": JUKEBOX_WINDOWS[name] / 44100 if name in JUKEBOX_WINDOWS else 4}
+    metric.update(notes.sound_font(font, **sound) if font else notes.additive(**sound), notes.PITCHES)
     return metric.summary(surrogates=arguments.surrogates)
 
 
@@ -50,13 +48,13 @@ def print_tables(results):
     for (name, sound), summary in results.items():
         best = summary.table()[summary.layers.index(summary.best_layer)]
         axis = tuple(round(x, 3) for x in best["axis"])
-        significant = f"{(summary.p_value < 0.05).sum()} of {len(summary.layers)}"
+        periodic = f"{(summary.corrected_p_value < 0.05).sum()} of {len(summary.layers)}"
         tritones = int(((summary.turns_per_octave - 2).abs() < 0.2).sum())
-        extras = best["turns_per_octave"], best["p_value"], significant, tritones
+        extras = best["turns_per_octave"], best["corrected_p_value"], periodic, tritones
         rows.append([name, sound, best["layer"], *(best[key] for key in PARAMETERS), axis, *extras])
     in_paper = [name for name in TABLE_2 if any(key[0] == name for key in results)]
     rows += [[name, "paper", *TABLE_2[name]] for name in in_paper]
-    headers = ["model", "sound", "layer", *PARAMETERS, "axis", "turns/octave", "p", "layers with p < 0.05"]
+    headers = ["model", "sound", "layer", *PARAMETERS, "axis", "turns/octave", "corrected p", "periodic layers"]
     headers.append("layers with 2 ± 0.2 turns")
     print("Table 2: the best layer\n", tabulate(rows, headers, "github", floatfmt=".3f"), sep="\n")
     for k, field in enumerate(("pitch_correlation", "first_component_alignment")):
@@ -65,6 +63,7 @@ def print_tables(results):
         rows += [[name, "paper", *TABLES_3_AND_4[name][k]] for name in in_paper]
         table = tabulate(rows, ["model", "sound", "mean", "sd", "min", "max"], "github", floatfmt=".3f")
         print(f"\nTable {3 + k}: {field.replace('_', ' ')} over layers\n", table, sep="\n")
+    print("\nVerdicts\n", *(f"{name}, {sound}: {x.verdict}" for (name, sound), x in results.items()), sep="\n")
 
 
 def save_figures(results, folder):
@@ -72,18 +71,20 @@ def save_figures(results, folder):
     names = ("figures-5-to-7-score", "figure-8-radius", "figure-9-pitch-correlation")
     score, radius, correlation = panels = [plt.subplots(figsize=(7.5, 4.4), layout="constrained")[1] for _ in names]
     for (name, sound), summary in results.items():
-        label, depth = f"{name}, {sound}", torch.arange(1, len(summary.layers) + 1) / len(summary.layers)
-        (line,) = score.plot(depth, summary.score, ".-", label=label)
+        label = f"{name}, {sound}"
         if name in TABLE_2:
             layers = 72 if "jukebox" in name else 24 if "small" in name else 48
-            score.plot(TABLE_2[name][0] / layers, TABLE_2[name][1], "*", color=line.get_color(), label=f"{name}, paper")
-        radius.barh(label, pearson(summary.fit.r0.numpy(), summary.score.numpy()))
-        correlation.plot(depth, summary.pitch_correlation.abs(), ".-", label=label)
-        summary.plot()[0].savefig(folder / f"helix-{name}-{sound}.png", dpi=100)
-    radius.set(xlabel="Correlation of r0 with the score, over layers")
-    for ax, label in ((score, "Helicality"), (correlation, "Correlation of the axis with pitch")):
-        ax.set(xlabel="Relative depth", ylabel=label)
-        ax.legend(fontsize="small")
+            score.plot(TABLE_2[name][0] / layers, TABLE_2[name][1], "k*")
+            score.annotate(f" {name}, paper", (TABLE_2[name][0] / layers, TABLE_2[name][1]), fontsize="small")
+        summary.plot_depth(score, label=label, normalise=True)
+        summary.plot_radius(radius, label=label)
+        summary.plot_pitch_correlation(correlation, label=label, normalise=True)
+        # The heights are the paper's Figure 10.
+        own = {"helix": summary.plot, "heights": summary.plot_height, "periodicity": summary.plot_periodicity}
+        for kind, plot in own.items():
+            figure, _ = plot(label=label)
+            figure.savefig(folder / f"{kind}-{name}-{sound}.png", dpi=100)
+            plt.close(figure)
     for ax, name in zip(panels, names, strict=True):
         ax.figure.savefig(folder / f"{name}.png", dpi=100)
 
@@ -104,6 +105,7 @@ def main(argv=None):
     }
     print_tables(results)
     save_figures(results, arguments.output)
+    return results
 
 
 if __name__ == "__main__":
