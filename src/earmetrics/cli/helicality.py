@@ -89,6 +89,7 @@ def run(arguments: Namespace, report: Report) -> int:
     summaries, runs, rows = {}, [], []
     for model in list(metrics):
         metric = metrics.pop(model).to(device)
+        network = metric.provenance()
         for sound in sounds:
             metric.reset()
             left_out = sound.play(metric)
@@ -96,13 +97,13 @@ def run(arguments: Namespace, report: Report) -> int:
             summaries[f"{model}, {sound.name}"] = summary
             _print(f"{model}, {sound.name}", summary)
             names = {"model": model, "sound": sound.name}
-            runs.append({**names, "verdict": summary.verdict, "left_out": left_out, **metric.provenance()})
+            runs.append({**names, "verdict": summary.verdict, "left_out": left_out, **network})
             rows += [names | row for row in summary.table()]
 
     # An option that is given once is saved as that value, not as a list.
     repeatable = {name: getattr(arguments, name) for name in ("model", "sound_font", "program", "instrument")}
     settings = {name: next(iter(given), None) for name, given in repeatable.items() if len(given) < 2}
-    settings |= metric.provenance() if len(arguments.model) == 1 else {}
+    settings |= network if len(arguments.model) == 1 else {}
     report.save(settings, {"runs": runs, "layers": rows}, _plots(summaries))
     say("\nEach verdict corrects for its own layers, not for the other runs." if len(runs) > 1 else "")
     for name, summary in summaries.items():
