@@ -144,7 +144,7 @@ class HelicalitySummary:
             # A lone layer's band would have no width.
             across = depth if len(depth) > 1 else depth + torch.tensor([-0.1, 0.1])
             band = self.null_score.expand(len(across), 2).T
-            ax.fill_between(across, *band, color=colour, alpha=0.18, linewidth=0)
+            ax.fill_between(across, *band, color=colour, alpha=0.12, linewidth=0)
         if self.corrected_p_value is not None:
             periodic = self.corrected_p_value < LEVEL
             ax.scatter(depth[periodic], self.score[periodic], s=90, facecolors="none", edgecolors=colour)
