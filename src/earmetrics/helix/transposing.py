@@ -24,14 +24,15 @@ def transposed(features: Tensor, semitones: float | Tensor, fit: HelixFit, mean:
         raise ValueError(f"`semitones` must be a number, or broadcast to {shapes}.") from error
 
     # The three directions are neither orthogonal nor of one length, so a projection on each would mix them.
-    reading = torch.linalg.pinv(directions[:, :width])
+    reading = torch.linalg.pinv(directions[:, :width].T)[1:]
     dtype = torch.promote_types(features.dtype, torch.float32)
     shift, mean, directions, reading = (
         move_and_cast(x, features.device, dtype) for x in (shift, mean[:width], directions[:, :width], reading)
     )
     with torch.autocast(features.device.type, enabled=False):
-        _, x, y = ((features - mean) @ reading).unbind(-1)
+        rows, shift = features.reshape(-1, width).to(dtype), shift.flatten()
+        x, y = reading @ rows.T - (reading @ mean)[:, None]
         radius = torch.hypot(x, y) + fit.r_slope.item() * shift
         angle = torch.atan2(y, x) + fit.omega.item() * shift
         move = torch.stack([fit.h_pitch.item() * shift, radius * angle.cos() - x, radius * angle.sin() - y], -1)
-        return (features + move @ directions).to(features.dtype)
+        return torch.addmm(rows, move, directions).to(features.dtype).reshape(features.shape)
