@@ -73,6 +73,13 @@ def test_the_pipeline_matches_numpy_and_scipy():
     assert metric.summary(surrogates=0).fit.explained.item() == pytest.approx(1 - 1 / (3 * max(scores)), rel=1e-4)
 
 
+@pytest.mark.parametrize("bounds", [None, "musicgen-small"])
+def test_no_triple_that_is_left_unpolished_would_have_won(bounds):
+    layers = [features(kind, seed, dim=8) for kind in ("noise", "walk", "noisy-walk", "helix") for seed in range(5)]
+    every = fit_helix(torch.from_numpy(np.stack([triples(layer.numpy()) for layer in layers])), bounds=bounds)
+    assert helicality(torch.stack(layers, 1), bounds=bounds).tolist() == pytest.approx(every.score.amax(1), rel=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_rotation_scale_offset_and_other_layers_change_nothing(seed):
     x = features("noisy-walk", seed)

@@ -11,13 +11,15 @@ from torch import Tensor
 from earmetrics._utils.runtime import as_integers, as_tensor, check_finite, evaluating, float64_device
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.helix.model import Bounds, HelixBounds, HelixFit, Pose, Semitones, describe, resolve_bounds
-from earmetrics.helix.search import best_pose
+from earmetrics.helix.search import Scan, best_pose
 from earmetrics.helix.trials import paper_protocol, refine
 
 Method = Literal["scan", "paper"]
 Pitches = Sequence[int] | Tensor | None
 
 _CPU_FITS, _LAYERS_AT_ONCE = 720, 8  # More than this outgrows a CPU's cache.
+# How far a triple's scanned gain may trail its layer's best. Polishing has added at most 0.15, of a possible 3.
+_LAG = 0.25
 COMPONENTS = 5
 TRIPLES = list(combinations(range(COMPONENTS), 3))
 
@@ -63,7 +65,7 @@ def fit_helix(
         raise ValueError(f"`points` must be (..., pitches, 3), but is {tuple(points.shape)}.")
     with evaluating(points.device):
         semitones = semitones_of(pitch_numbers(pitches, points.shape[-2]), points.device)
-        fit, _ = best_of(points.reshape(-1, 1, *points.shape[-2:]).mT, None, semitones, options)
+        fit, _ = _best_of(points.reshape(-1, 1, *points.shape[-2:]).mT, None, semitones, options)
     return HelixFit(*(field.reshape(points.shape[:-2] + field.shape[1:]) for field in fit))
 
 
@@ -109,7 +111,7 @@ def fit_layers(means: Tensor, pitches: Tensor, options: FitOptions) -> LayerFits
     with evaluating(means.device):
         semitones = semitones_of(pitches, means.device)
         points, usable = component_triples(*gram_matrices(means))
-        fit, best = best_of(points, usable, semitones, options)
+        fit, best = _best_of(points, usable, semitones, options)
         triple = torch.tensor(TRIPLES, device=means.device)[best]
         return LayerFits(fit, triple, points[torch.arange(len(best), device=best.device), best])
 
@@ -134,12 +136,16 @@ def component_triples(gram: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
     return components[:, triples], (values > floor[:, None])[:, triples].all(-1)
 
 
-def best_of(
+def _best_of(
     points: Tensor, usable: Tensor | None, semitones: Semitones, options: FitOptions
 ) -> tuple[HelixFit, Tensor]:
     """The best fit among each row's (rows, candidates, 3, pitches), and its index."""
     bounds, trials, method = options
-    flat = points.flatten(0, 1).contiguous()
+    contends = torch.ones_like(points[:, :, 0, 0], dtype=torch.bool)
+    if usable is not None and method == "scan":
+        gains = Scan(semitones, bounds).best_gain(points.flatten(0, 1)).view_as(usable).masked_fill(~usable, -1e9)
+        contends = gains >= gains.amax(1, keepdim=True) - _LAG
+    flat = points[contends]
     if method == "paper":
         each = [paper_protocol(candidate, semitones, bounds, trials or 1000) for candidate in flat]
         fits = HelixFit(*map(torch.stack, zip(*each, strict=True)))
@@ -147,10 +153,11 @@ def best_of(
         batches = flat.split(_CPU_FITS if flat.is_cpu else len(flat))
         poses = Pose(*map(torch.cat, zip(*(best_pose(batch, semitones, bounds) for batch in batches), strict=True)))
         fits = describe(flat, poses, semitones, bounds)
-    scores = fits.score.view(points.shape[:2])
+    scores = points.new_full(contends.shape, math.nan).masked_scatter(contends, fits.score)
     scores = scores if usable is None else scores.masked_fill(~usable, math.nan)
     score, best = scores.nan_to_num(-1).max(1)
-    winners = torch.arange(len(best), device=best.device) * points.shape[1] + best
+    places = contends.flatten().cumsum(0).view_as(contends) - 1
+    winners = places.gather(1, best[:, None])[:, 0]
     fit = HelixFit(*(field[winners] for field in fits))
     if method == "scan" and trials:
         refined = [refine(flat[k], Pose(poses.omega[k], poses.frame[k]), semitones, bounds, trials) for k in winners]

@@ -170,6 +170,14 @@ def best_pose(points: Tensor, semitones: Semitones, bounds: HelixBounds) -> Pose
     return Pose(omega[:, 0], frame[:, 0])
 
 
+def rough_error(points: Tensor, semitones: Semitones, bounds: HelixBounds) -> Tensor:
+    """Nearly the least error for each of (fits, 3, pitches) of unit variance, from the scan's best start alone."""
+    starts = Scan(semitones, bounds).starts(points)
+    best = PosedHelix(points[:, None], starts, semitones, bounds).error().argmin(1)
+    pose = Pose(*(x[torch.arange(len(best), device=best.device), best] for x in starts))
+    return PosedHelix(points, _adam(points, pose, semitones, bounds, _ROUGH_RATES), semitones, bounds).error()
+
+
 def _adam(points: Tensor, pose: Pose, semitones: Semitones, bounds: HelixBounds, rates: list[float]) -> Pose:
     """Adam on omega and the frame, with the linear parameters solved exactly at each step.
 

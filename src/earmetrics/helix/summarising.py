@@ -12,8 +12,8 @@ from earmetrics._utils.runtime import evaluating
 from earmetrics._utils.statistics import pearson
 from earmetrics.checks import NotEnoughDataError, check_integer
 from earmetrics.helix.model import HelixBounds, HelixFit
-from earmetrics.helix.score import COMPONENTS, FitOptions, best_of, component_triples, fit_layers, semitones_of
-from earmetrics.helix.search import Scan
+from earmetrics.helix.score import COMPONENTS, FitOptions, component_triples, fit_layers, semitones_of
+from earmetrics.helix.search import Scan, rough_error
 from earmetrics.helix.significance import MOST_SURROGATES, Layers, PeriodicityTest
 from earmetrics.helix.summary import HelicalitySummary
 
@@ -88,8 +88,8 @@ def _null_scores(layers: Layers, bounds: HelixBounds, seed: int, device: torch.d
             points, _ = component_triples(grams, grams.new_zeros(_BAND_DRAWS))
             # The scan picks each surrogate's triple, so that only one in ten needs polishing.
             best = scan.best_gain(points.flatten(0, 1)).view(_BAND_DRAWS, -1).argmax(1)
-            chosen.append(points.take_along_dim(best[:, None, None, None], 1))
-        fit, _ = best_of(torch.cat(chosen), None, semitones, FitOptions(bounds, 0, "scan"))
+            chosen.append(points.take_along_dim(best[:, None, None, None], 1)[:, 0])
+        scores = 1 / rough_error(torch.cat(chosen), semitones, bounds)
     band = torch.full((len(layers.grams), 2), math.nan, dtype=torch.float64)
-    band[scored] = torch.stack(fit.score.view(-1, _BAND_DRAWS).aminmax(dim=1), 1).cpu()
+    band[scored] = torch.stack(scores.view(-1, _BAND_DRAWS).aminmax(dim=1), 1).cpu()
     return band
