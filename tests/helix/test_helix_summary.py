@@ -6,8 +6,9 @@ import torch
 from helix_peers import synthetic
 from scipy.stats import pearsonr
 from seeded import noise
+from torchaudio.transforms import MelSpectrogram
 
-from earmetrics import Helicality
+from earmetrics import Helicality, notes
 from earmetrics.checks import NotEnoughDataError
 from earmetrics.functional import helicality, helicality_p_value, pitch_periodicity
 from earmetrics.helix.significance import Layers, PeriodicityTest
@@ -62,6 +63,13 @@ def test_the_band_holds_most_walks():
     scores = helicality(torch.stack([walk(seed, 256) for seed in range(1, 21)], 1))
     assert ((low < scores) & (scores < high)).float().mean() >= 0.6
     assert 0.6 < low < high < 1.3
+
+
+def test_harmonics_alone_make_a_helix_of_two_turns():
+    mel = MelSpectrogram(16000, n_fft=2048, n_mels=128)
+    summary = summary_of((mel(notes.additive(sample_rate=16000)) + 1e-3).log().mean(-1))
+    assert summary.corrected_p_value < 0.05
+    assert summary.turns_per_octave.item() == pytest.approx(2, abs=0.1)
 
 
 def test_flags():
