@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from earmetrics._utils.runtime import own_randomness
+from earmetrics.concentration.solver import OneVsRest
 
 _DENSE_CELLS = 2**24
 _BACKGROUND = 50
@@ -82,28 +83,6 @@ class Attribution(NamedTuple):
     importance: np.ndarray
     base_values: np.ndarray
     values: Callable[[], np.ndarray]
-
-
-class OneVsRest:
-    """scikit-learn's logistic regression for each class: L2 with C = 1, and a free intercept."""
-
-    def fit(self, features: Any, labels: np.ndarray) -> "OneVsRest":
-        from sklearn.linear_model import LogisticRegression
-
-        clips, columns = features.shape
-        options: dict[str, Any] = {"solver": "newton-cg", "tol": 1e-8}
-        if columns >= 20 * clips >= 10_000:
-            # The dual is ten times faster here. It penalises the intercept, which this scaling makes negligible.
-            options = {"solver": "liblinear", "dual": True, "intercept_scaling": 10, "random_state": 0}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?i).*line search")  # It stops there once rounding is all that is left.
-            fits = [LogisticRegression(**options).fit(features, labels == k) for k in range(labels.max() + 1)]
-        self.coef_ = np.concatenate([fit.coef_ for fit in fits])
-        self.intercept_ = np.concatenate([fit.intercept_ for fit in fits])
-        return self
-
-    def predict(self, features: Any) -> np.ndarray:
-        return (features @ self.coef_.T + self.intercept_).argmax(1)
 
 
 class Classifier:
