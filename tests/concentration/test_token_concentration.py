@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import shap
@@ -5,7 +7,7 @@ import torch
 from cases import integers
 from scipy.special import expit
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -91,7 +93,7 @@ def test_the_dual_solver_gives_the_same_share():
     primal = OneVsRestClassifier(LogisticRegression(solver="newton-cg", tol=1e-10))
     design = OneHot(tokens.numpy())
     weights = np.concatenate([fit.coef_ for fit in primal.fit(design.encode(design.cells), labels).estimators_])
-    totals = np.sort(design.linear_shap(weights.T)[0].sum(1))
+    totals = np.sort(design.linear_importance(weights.T).sum(1))
     assert token_concentration(tokens, labels, top_k=8) == pytest.approx(totals[-8:].sum() / totals.sum(), abs=1e-4)
 
 
@@ -143,6 +145,7 @@ def test_a_users_classifier(classifier, classes):
     summary = summarise(tokens, labels, classifier=classifier)
     assert set(summary.top_positions.values()) == {"3"}
     assert summary.explanation().shape == (60, 5, classes)
+    assert summary.held_out.grid.argmax() == 2
     assert token_concentration(tokens, labels, top_k=2, classifier=classifier) == pytest.approx(summary.concentration)
     assert not hasattr(classifier, "classes_")
     assert np.random.get_state()[1].tolist() == state
@@ -166,6 +169,28 @@ def test_plots():
 
     plt.figure()
     assert shap.plots.bar(summary.explanation()[:, :, 0], show=False).get_yticklabels()[0].get_text() in ("3", "8")
+
+
+@pytest.mark.parametrize("classes", [10, 50, 200])
+def test_the_names_of_many_classes_do_not_overlap(classes):
+    tokens, labels = planted(2 * classes, 30, classes=classes)
+    names = [f"${k:03}$ and a long name that goes on and on" for k in labels.tolist()]
+    summary = summarise(tokens, names, classifier=RidgeClassifier())
+    figure, ax = summary.plot_classes()
+    figure.canvas.draw()
+    texts = ax.get_legend().get_texts() if classes == 10 else ax.get_xticklabels()
+    boxes = [text.get_window_extent() for text in texts]
+    assert len(boxes) == min(classes, 50)
+    assert not any(first.overlaps(second) for first, second in itertools.pairwise(boxes))
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert ax.get_position().height > 0.5
+
+
+def test_labelled_curves_share_axes():
+    first, second = (summarise(*planted(seed=seed), evidence="held-out") for seed in range(2))
+    ax = second.plot(first.plot(label="_a")[1], label="$b$")[1]
+    names = [text.get_text().split(",")[0] for text in ax.get_legend().get_texts()]
+    assert names == ["\u200b_a", "equal shares", r"\$b\$"]
 
 
 def test_classes_too_small_to_hold_out():
@@ -194,9 +219,10 @@ def test_too_little_to_measure(tokens, labels, message):
         (torch.full((2, 3), 0.5), [0, 1], "must hold integers"),
         (torch.full((2, 3), 4000, dtype=torch.bfloat16), [0, 1], "must hold integers"),
         (torch.ones(2, 3), [0, 1, 2], "one entry for each of 2"),
-        (torch.ones(2, 3), ["a", "b"], "`labels` must hold integers"),
+        (torch.ones(2, 3), ["a", "b"], "all strings or all integers, in every batch"),
+        (torch.ones(2, 3), [0.5, 1], "`labels` must hold integers"),
         (torch.ones(2, 1), [0, 1], "`top_k` is 2, but there are only 1"),
-        (torch.ones(2, 4), [0, 1], r"keep the shape \(3,\)"),
+        (torch.ones(2, 4), [0, 1], "as many positions, but they have 3 and 4"),
     ],
 )
 def test_bad_input(tokens, labels, message):

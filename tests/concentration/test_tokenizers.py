@@ -74,6 +74,8 @@ def test_the_audio_pipeline_keeps_the_first_64_of_each_half(one_d_piece):
     ids = tokenizer.encode(spectrogram_images(clips[0], 8000)[:, None].expand(-1, 3, -1, -1))
     assert summary.tokens[0].tolist() == ids[0, :64].tolist() + ids[1, :64].tolist()
     assert summary.positions[63:65] == ("L_64", "H_1")
+    assert summary.grid.shape == (2, 64)
+    assert [text.get_text() for text in summary.plot_grid()[1].get_yticklabels()] == ["low", "high"]
     result = reconstruct(clips[0], tokenizer="one-d-piece-s", sample_rate=8000, weights=one_d_piece)
     assert result.original[:, 128, 0].argmax() == 511 - 64
     assert result.plot()[1].images[0].get_array().shape == (512, 512, 3)
@@ -133,6 +135,35 @@ def test_kmeans_tokens_do_not_depend_on_batches_or_order():
         whole.update(torch.zeros(100), [0])
 
 
+def test_the_seed_reaches_the_codebook():
+    def tokens(seed):
+        metric = TokenConcentration(tokenizer="kmeans", sample_rate=8000, seed=seed)
+        metric.update(noise(4, 2000), [0, 1, 2, 3])
+        return metric.summary().tokens.tolist()
+
+    assert tokens(1) == tokens(1) != tokens(0)
+
+
+@pytest.mark.parametrize(("hertz", "band", "step"), [(875, 3, 1), (3125, 12, 6)])
+def test_the_grid_shows_a_beep_at_its_frequency_and_time(hertz, band, step):
+    labels = torch.arange(60) % 2
+    envelope = torch.nn.functional.pad(torch.hann_window(800), (1000 * step + 100, 1000 * (7 - step) + 100))
+    clips = 0.1 * noise(60, 8000) + tone(125, 8000) + 0.1 * labels[:, None] * envelope * tone(hertz, 8000)
+    metric = TokenConcentration(top_k=1, tokenizer="kmeans", sample_rate=8000, evidence="held-out")
+    metric.update(clips, labels)
+    summary = metric.summary()
+    assert (summary.grid.shape, divmod(summary.grid.argmax().item(), 8)) == ((16, 8), (band, step))
+    place = f"{hertz - 125}-{hertz + 125} Hz, {12.5 * step:.0f}-{12.5 * (step + 1):.0f}% of the clip"
+    assert summary.places[summary.top_positions[1]] == place
+
+    ax = summary.plot_grid()[1]
+    (discs,), (background,) = ax.collections, ax.images
+    assert discs.get_offsets()[discs.get_sizes().argmax()].tolist() == [12.5 * (step + 0.5), hertz]
+    assert (background.origin, list(background.get_extent())) == ("lower", [0, 100, 0, 4000])
+    halves = torch.stack([spectrogram_images(clip, 8000) for clip in clips]).mean(0).flip(1).flatten(0, 1)
+    np.testing.assert_allclose(background.get_array(), halves.view(128, 4, 32, 8).mean((1, 3)), atol=2e-3)
+
+
 def test_a_file_is_resampled_without_aliasing(tmp_path):
     time = np.arange(22050) / 44100
     soundfile.write(tmp_path / "a.wav", sum(np.sin(2 * np.pi * f * time) for f in (500, 7000)) / 2, 44100, "FLOAT")
@@ -149,7 +180,7 @@ def test_a_users_tokenizer():
     clips[:, 100] = labels - 0.5
     metric.update(clips, labels)
     assert metric.summary().top_positions == {0: "2", 1: "2"}
-    with pytest.raises(ValueError, match=r"as many tokens, but gave \[3, 4\]"):
+    with pytest.raises(ValueError, match=r"from 3 to 4 steps.*`time_bins`"):
         metric.update([noise(300), noise(400)], [0, 1])
 
 
@@ -160,6 +191,12 @@ def test_a_users_tokenizer():
         ({"tokenizer": "titok", "sample_rate": 8000}, "`tokenizer` must be one of"),
         ({"tokenizer": "titok-l32", "sample_rate": 8000, "top_k": 65}, "only 64 positions"),
         ({"sample_rate": 8000}, "need a `tokenizer`"),
+        ({"tokenizer": "kmeans", "sample_rate": 8000, "time_bins": 8}, "takes no `time_bins`"),
+        ({"tokenizer": "facebook/encodec_24khz", "dtype": torch.float16}, "TiTok and One-D-Piece only"),
+        ({"evidence": "heldout"}, "`evidence` must be one of"),
+        ({"time_bins": 10**9}, "`time_bins` must be an integer from 1 to 10000"),
+        ({"codebooks": 0}, "`codebooks` must be an integer"),
+        ({"time_bins": 8, "codebooks": 2}, "only 16 positions"),
     ],
 )
 def test_bad_options(options, message):
@@ -175,3 +212,8 @@ def test_fsdd_speakers_are_told_apart(data):
     summary = metric.summary(permutations=4)
     assert summary.accuracy > 0.9
     assert summary.concentration > summary.baseline + 0.1
+    # Real tokens as the controls: the speaker holds on unseen clips, and the parity of a take's number does not.
+    assert 0.7 < summary.held_out.interval[0] < summary.held_out.interval[1] < 0.85
+    metric.reset()
+    metric.update(files[:300], [int(file.stem[-1]) % 2 for file in files[:300]])
+    assert np.isnan(metric.summary().held_out.concentration)

@@ -17,6 +17,10 @@ _DENSE_CELLS = 2**24
 _BACKGROUND = 50
 _CPU = torch.device("cpu")
 
+Rows = np.ndarray | slice
+ShapValues = Callable[[Rows], np.ndarray]
+"""Gives the (clips, positions, classes) SHAP values of some of the clips."""
+
 
 class Design(ABC):
     """Tokens as a classifier's features. A position owns one or more adjacent columns."""
@@ -30,8 +34,12 @@ class Design(ABC):
     def encode(self, cells: np.ndarray) -> Any: ...
 
     @abstractmethod
-    def linear_shap(self, weights: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        """For (columns, classes) weights: the mean |SHAP| by position, and a function that gives all the values."""
+    def linear_shap(self, weights: np.ndarray) -> ShapValues:
+        """The SHAP values under (columns, classes) weights."""
+
+    @abstractmethod
+    def linear_importance(self, weights: np.ndarray) -> np.ndarray:
+        """Their mean magnitude over all the clips, (positions, classes), without forming them."""
 
     def by_position(self, columns: np.ndarray) -> np.ndarray:
         """Sum (..., columns, classes) over each position's columns."""
@@ -54,11 +62,21 @@ class OneHot(Design):
         starts = np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32)
         return csr_matrix((np.ones(cells.size), cells.ravel().astype(np.int32), starts), (len(cells), self.width))
 
-    def linear_shap(self, weights: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        # A position's columns sum to its code's weight, less the mean of that over the background.
-        shares = self.counts[:, None] / len(self.cells)
-        values = weights - np.repeat(self.by_position(shares * weights), self.sizes, axis=0)
-        return self.by_position(shares * np.abs(values)), partial(np.take, values, self.cells, axis=0)
+    def linear_shap(self, weights: np.ndarray) -> ShapValues:
+        return partial(_look_up, self._centred(weights), self.cells)
+
+    def linear_importance(self, weights: np.ndarray) -> np.ndarray:
+        return self._mean_by_position(np.abs(self._centred(weights)))
+
+    def _centred(self, weights: np.ndarray) -> np.ndarray:
+        """A position's columns sum to its code's weight, less the mean of that over the background."""
+        return weights - np.repeat(self._mean_by_position(weights), self.sizes, axis=0)
+
+    def _mean_by_position(self, columns: np.ndarray) -> np.ndarray:
+        from scipy.sparse import csr_matrix
+
+        starts = np.append(self.first_columns, self.width)
+        return csr_matrix((self.counts / len(self.cells), np.arange(self.width), starts)) @ columns
 
 
 class Ordinal(Design):
@@ -72,9 +90,19 @@ class Ordinal(Design):
     def encode(self, cells: np.ndarray) -> np.ndarray:
         return cells
 
-    def linear_shap(self, weights: np.ndarray) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
-        importance = np.abs(self.cells).mean(0)[:, None] * np.abs(weights)
-        return importance, partial(np.multiply, self.cells[..., None], weights)
+    def linear_shap(self, weights: np.ndarray) -> ShapValues:
+        return partial(_scale, weights, self.cells)
+
+    def linear_importance(self, weights: np.ndarray) -> np.ndarray:
+        return np.abs(self.cells).mean(0)[:, None] * np.abs(weights)
+
+
+def _look_up(table: np.ndarray, cells: np.ndarray, rows: Rows) -> np.ndarray:
+    return table.take(cells[rows], axis=0)
+
+
+def _scale(weights: np.ndarray, cells: np.ndarray, rows: Rows) -> np.ndarray:
+    return cells[rows][..., None] * weights
 
 
 class Attribution(NamedTuple):
@@ -82,17 +110,19 @@ class Attribution(NamedTuple):
 
     importance: np.ndarray
     base_values: np.ndarray
-    values: Callable[[], np.ndarray]
+    values: ShapValues
 
 
 class Classifier:
     """The built-in classifier, or a copy of the user's, fitted to some rows. Labels count from 0 without gaps."""
 
-    def __init__(self, template: Any, design: Design, labels: np.ndarray, rows: Any, seed: int) -> None:
+    def __init__(self, template: Any, design: Design, labels: np.ndarray, rows: Rows, seed: int) -> None:
         self.design, self.classes, self.seed = design, labels.max() + 1, seed
         # Many of users' classifiers take no sparse input.
         self.dense = template is not None and len(labels) * design.width <= _DENSE_CELLS
-        self.model: Any = OneVsRest() if template is None else _seeded_copy(template, seed)
+        self.model: Any = (
+            OneVsRest(is_fold=len(labels[rows]) < len(labels)) if template is None else _seeded_copy(template, seed)
+        )
         with nullcontext() if template is None else own_randomness(_CPU):
             self.model.fit(self._features(design.cells[rows]), labels[rows])
 
@@ -104,42 +134,59 @@ class Classifier:
         return self.model.predict(self._features(self.design.cells[rows]))
 
     def explain(self) -> Attribution:
-        # A linear SVC also has `coef_`, but for pairs of classes.
-        if hasattr(self.model, "coef_") and not hasattr(self.model, "dual_coef_"):
-            weights = self._per_class(np.atleast_2d(self.model.coef_).T)
-            importance, values = self.design.linear_shap(weights)
+        if (weights := self._weights()) is not None:
             means = np.asarray(self.design.encode(self.design.cells).mean(0)).ravel()
-            intercepts = self._per_class(np.atleast_1d(self.model.intercept_))
-            return Attribution(importance, means @ weights + intercepts, values)
+            base_values = means @ weights + self._per_class(np.atleast_1d(self.model.intercept_))
+            return Attribution(self.design.linear_importance(weights), base_values, self.design.linear_shap(weights))
+        every, base_values = self._library_shap(slice(None))
+        return Attribution(np.abs(every).mean(0), base_values, partial(_look_up, every, np.arange(len(every))))
+
+    def importance(self) -> np.ndarray:
+        """The mean |SHAP| alone."""
+        weights = self._weights()
+        return self.explain().importance if weights is None else self.design.linear_importance(weights)
+
+    def explainer(self) -> ShapValues:
+        """Explains only the clips that it is asked for."""
+        weights = self._weights()
+        return (lambda rows: self._library_shap(rows)[0]) if weights is None else self.design.linear_shap(weights)
+
+    def _weights(self) -> np.ndarray | None:
+        """(columns, classes), if the model is linear. A linear SVC also has `coef_`, but for pairs of classes."""
+        if not hasattr(self.model, "coef_") or hasattr(self.model, "dual_coef_"):
+            return None
+        return np.ascontiguousarray(self._per_class(np.atleast_2d(self.model.coef_).T))
+
+    def _library_shap(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         import shap
 
         is_trees = shap.TreeExplainer.supports_model_with_masker(self.model, None)
+        explain = self._explain_trees if is_trees else self._explain_by_permutation
         with own_randomness(_CPU), warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            every, base = self._explain_trees() if is_trees else self._explain_by_permutation()
-        every = self._per_class(every)
-        return Attribution(np.abs(every).mean(0), self._per_class(np.atleast_1d(base)), every.copy)
+            values, base_values = explain(self.design.cells[rows])
+        return self._per_class(values), self._per_class(np.atleast_1d(base_values))
 
     def _per_class(self, outputs: np.ndarray) -> np.ndarray:
         """A binary model's one output speaks for the second class, and against the first."""
         return outputs if outputs.shape[-1] == self.classes else np.concatenate([-outputs, outputs], -1)
 
-    def _explain_trees(self) -> tuple[np.ndarray, np.ndarray]:
+    def _explain_trees(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         import shap
 
-        explainer, cells = shap.TreeExplainer(self.model), self.design.cells
+        explainer = shap.TreeExplainer(self.model)
         step = max(1, _DENSE_CELLS // (self.design.width * self.classes))
         parts = (self._features(cells[k : k + step], dense=True) for k in range(0, len(cells), step))
         values = [self.design.by_position(np.atleast_3d(explainer.shap_values(part))) for part in parts]
         return np.concatenate(values), explainer.expected_value
 
-    def _explain_by_permutation(self) -> tuple[np.ndarray, np.ndarray]:
+    def _explain_by_permutation(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whole positions are the players, since the number of columns would make this far too slow."""
         import shap
 
         output = getattr(self.model, "predict_proba", None) or self.model.decision_function
-        cells = self.design.cells.astype(float)
-        background = cells[np.random.default_rng(self.seed).permutation(len(cells))[:_BACKGROUND]]
+        drawn = np.random.default_rng(self.seed).permutation(len(self.design.cells))[:_BACKGROUND]
+        cells, background = cells.astype(float), self.design.cells[drawn].astype(float)
         explainer = shap.PermutationExplainer(lambda rows: output(self._features(rows)), background, seed=self.seed)
         explanation = explainer(cells, max_evals=2 * (2 * cells.shape[1] + 1), silent=True)
         return np.atleast_3d(explanation.values), explanation.base_values[0]

@@ -1,32 +1,24 @@
 """What is measured on a set of labelled token sequences."""
 
-from typing import Any, Literal, NamedTuple
+import warnings
+from typing import NamedTuple
 
 import numpy as np
 
-from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
-from earmetrics.concentration.attribution import Attribution, Classifier, OneHot, Ordinal
+from earmetrics.checks import NotEnoughDataError
+from earmetrics.concentration.attribution import Attribution, Classifier, OneHot, Ordinal, Rows
+from earmetrics.concentration.held_out import NOTHING_LEARNT, HeldOut, assign_folds, fold_evidence, share_held_out
+from earmetrics.concentration.options import ConcentrationOptions
 
-Encoding = Literal["onehot", "ordinal"]
-_HELD_OUT_ONE_IN = 5
-
-
-class ConcentrationOptions(NamedTuple):
-    top_k: int
-    encoding: Encoding
-    classifier: Any
-    seed: int
+_ACCURACY_FOLD = 1  # Fold 0 is the largest, and in a small class would leave the least to train on.
 
 
-def concentration_options(
-    top_k: int, encoding: Encoding, classifier: Any = None, seed: int = 0
-) -> ConcentrationOptions:
-    check_integer("top_k", top_k, 1)
-    check_choice("encoding", encoding, ("onehot", "ordinal"))
-    check_integer("seed", seed, 0, 2**32 - 1)
-    if classifier is not None and not (hasattr(classifier, "fit") and hasattr(classifier, "get_params")):
-        raise ValueError(f"`classifier` must be a scikit-learn estimator, but got {classifier!r}.")
-    return ConcentrationOptions(int(top_k), encoding, classifier, int(seed))
+class CrossValidation(NamedTuple):
+    """The accuracies are of one fold, and NaN if no class has two clips."""
+
+    held_out: HeldOut
+    accuracy: float
+    majority_accuracy: float
 
 
 def row_hashes(rows: np.ndarray) -> np.ndarray:
@@ -56,30 +48,35 @@ class LabelledTokens:
         self.tokens, self.labels, onehot.cells = ids[order], numbered[order], onehot.cells[order]
         self.design = onehot if options.encoding == "onehot" else Ordinal(self.tokens)
 
-    def _fit(self, labels: np.ndarray, rows: Any = slice(None)) -> Classifier:
-        return Classifier(self.options.classifier, self.design, labels, rows, self.options.seed)
+    def _fit(self, labels: np.ndarray, rows: Rows = slice(None)) -> Classifier:
+        return Classifier(self.options.classifier, self.design, labels, rows, int(self.options.seed))
 
     def attribution(self) -> Attribution:
         return self._fit(self.labels).explain()
 
     def concentration(self) -> float:
-        return float(cumulative_share(self.attribution().importance)[self.options.top_k - 1])
+        if self.options.evidence == "paper":
+            return float(cumulative_share(self._fit(self.labels).importance())[self.options.top_k - 1])
+        share = self.cross_validate().held_out.share.value
+        if np.isnan(share):
+            warnings.warn(f"TokenConcentration is NaN: {NOTHING_LEARNT}", stacklevel=3)
+        return share
 
-    def held_out_accuracy(self) -> tuple[float, float]:
-        """The accuracy on a fifth of each class after fitting to the rest, and that of the largest class' label.
-
-        A class of one clip is only trained on. Both are NaN if every class is.
-        """
-        generator = np.random.default_rng(self.options.seed)
-        members = [generator.permutation(np.flatnonzero(self.labels == k)) for k in range(len(self.classes))]
-        held = np.concatenate([rows[1::_HELD_OUT_ONE_IN] for rows in members])
-        if not len(held):
-            return np.nan, np.nan
-        predicted = self._fit(self.labels, np.setdiff1d(np.arange(len(self.labels)), held)).predict(held)
-        return float((predicted == self.labels[held]).mean()), float(np.bincount(self.labels[held]).max() / len(held))
+    def cross_validate(self) -> CrossValidation:
+        folds = assign_folds(self.labels, self.options.seed)
+        evidence, accuracy, majority_accuracy = [], np.nan, np.nan
+        for fold in range(folds.max() + 1):
+            held = np.flatnonzero(folds == fold)
+            classifier, truth = self._fit(self.labels, folds != fold), self.labels[held]
+            evidence.append(fold_evidence(classifier, held, truth))
+            if fold == _ACCURACY_FOLD:
+                accuracy = float((classifier.predict(held) == truth).mean())
+                majority_accuracy = float(np.bincount(truth).max() / len(held))
+        shape = self.tokens.shape[1], len(self.classes)
+        return CrossValidation(share_held_out(evidence, shape, self.options.top_k), accuracy, majority_accuracy)
 
     def shuffled_curves(self, permutations: int) -> np.ndarray:
         """(permutations, positions) cumulative shares with the labels shuffled."""
         generator = np.random.default_rng(self.options.seed)
         fits = (self._fit(generator.permutation(self.labels)) for _ in range(permutations))
-        return np.stack([cumulative_share(fit.explain().importance) for fit in fits])
+        return np.stack([cumulative_share(fit.importance()) for fit in fits])

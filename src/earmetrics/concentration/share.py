@@ -1,65 +1,60 @@
 """TokenConcentration: the share of a classifier's evidence that lies in a few token positions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from earmetrics._utils.runtime import as_integers
-from earmetrics.concentration.labelled import Encoding, LabelledTokens, concentration_options
+from earmetrics.concentration.labelled import LabelledTokens
+from earmetrics.concentration.labels import checked_labels
+from earmetrics.concentration.options import ConcentrationOptions, Encoding, Evidence
+from earmetrics.concentration.token_grids import token_grids
 
 
 def token_concentration(
-    tokens: Tensor,
-    labels: Tensor,
+    tokens: Tensor | Sequence[Tensor],
+    labels: Tensor | Sequence[int] | Sequence[str],
+    lengths: Tensor | Sequence[int] | None = None,
     *,
     top_k: int = 40,
+    evidence: Evidence = "paper",
+    time_bins: int | None = None,
+    codebooks: int | None = None,
     encoding: Encoding = "onehot",
     classifier: Any = None,
     seed: int = 0,
 ) -> Tensor:
-    """The share of all |SHAP| that the top positions hold, as Okabe, Tanaka and Hariyama define it.
+    """The share of a classifier's evidence that the top positions hold.
 
-    A one-vs-rest logistic regression is fitted to all the clips and explained on them, with all as the background.
+    As Okabe, Tanaka and Hariyama define it, a one-vs-rest logistic regression is fitted to all the clips, and a
+    position's evidence is its mean |SHAP| on them. That share depends on the number of clips and of codes, so compare
+    the held-out one.
 
     Args:
-        tokens: (clips, positions) integer ids.
-        labels: (clips,) integers, which need not be consecutive.
+        tokens: Integer ids: (clips, positions), (clips, codebooks, time), or a list of clips of any lengths.
+        labels: A string or an integer for each clip.
+        lengths: The real number of steps in each clip of a padded batch.
         top_k: The number of positions.
+        evidence: `"paper"`, or `"held-out"`: the covariance of a position's SHAP value with the true class, on
+            cross-validation folds.
+        time_bins: Cut every clip into so many equal parts, and take the token at the middle of each.
+        codebooks: Keep only the first so many.
         encoding: `"onehot"` treats ids as categories; `"ordinal"` as standardised numbers, as the paper probably does.
         classifier: A scikit-learn classifier to copy and fit instead.
-        seed: For a classifier that has no `random_state` of its own.
+        seed: Of the folds, and of a classifier that has no `random_state`.
 
     Returns:
-        A float32 scalar, from `top_k / positions` to 1.
+        A float32 scalar, from about `top_k / positions` to 1. The held-out share is NaN, with a warning, if the
+        classifier has learnt nothing.
 
     Example:
         >>> labels = torch.arange(40) % 2
         >>> tokens = torch.stack([labels, torch.zeros_like(labels), torch.ones_like(labels)], dim=1)
-        >>> token_concentration(tokens, labels, top_k=1)
+        >>> token_concentration(tokens, labels, top_k=1, evidence="held-out")
         tensor(1.)
     """
-    options = concentration_options(top_k, encoding, classifier, seed)
-    tokens, labels = checked_tokens(tokens, labels, top_k)
-    clips = LabelledTokens(tokens.numpy(force=True), labels.numpy(force=True), options)
-    return torch.tensor(clips.concentration(), dtype=torch.float32, device=tokens.device)
-
-
-def checked_labels(labels: Tensor, count: int) -> Tensor:
-    labels = as_integers("labels", labels)
-    if labels.ndim > 1 or labels.numel() != count:
-        raise ValueError(f"`labels` must have one entry for each of {count} clips, but is {tuple(labels.shape)}.")
-    return labels.reshape(count)
-
-
-def checked_tokens(tokens: Any, labels: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
-    if isinstance(tokens, list | tuple) and tokens and isinstance(tokens[0], Tensor):
-        if len(shapes := {tuple(row.shape) for row in tokens}) > 1:
-            raise ValueError(f"`tokens` must be in rows of equal length, but has the shapes {sorted(shapes)}.")
-        tokens = torch.stack(tokens)
-    tokens = as_integers("tokens", tokens)
-    if tokens.ndim != 2:
-        raise ValueError(f"`tokens` must be (clips, positions), but is {tuple(tokens.shape)}.")
-    if top_k > tokens.shape[1]:
-        raise ValueError(f"`top_k` is {top_k}, but there are only {tokens.shape[1]} positions.")
-    return tokens, checked_labels(labels, len(tokens))
+    options = ConcentrationOptions(top_k, evidence, time_bins, codebooks, encoding, classifier, seed)
+    grids = token_grids(tokens, lengths, options)
+    clips = LabelledTokens(grids.flatten(1).numpy(force=True), checked_labels(labels, len(grids)), options)
+    return torch.tensor(clips.concentration(), dtype=torch.float32, device=grids.device)

@@ -1,34 +1,48 @@
 """TokenConcentration as a metric."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics._networks.sharing import SharedNetwork
-from earmetrics.concentration.labelled import Encoding, LabelledTokens, concentration_options
-from earmetrics.concentration.share import checked_labels, checked_tokens
+from earmetrics.checks import check_integer
+from earmetrics.concentration.labelled import LabelledTokens
+from earmetrics.concentration.labels import checked_labels, pack_names, unpack_names
+from earmetrics.concentration.layout import Layout, codebook_layout
+from earmetrics.concentration.options import ConcentrationOptions, Encoding, Evidence
 from earmetrics.concentration.summary import TokenConcentrationSummary, summarise_concentration
+from earmetrics.concentration.token_grids import token_grids
 from earmetrics.concentration.tokenizers.loading import TokenizerRecipe, tokenizer_recipe
 from earmetrics.metrics.base import EarMetric, State
+
+_MIXED_LABELS = "`labels` must be all strings or all integers, in every batch and on every rank."
 
 
 class TokenConcentration(EarMetric[TokenConcentrationSummary]):
     """The share of a classifier's evidence that lies in the top token positions (Okabe, Tanaka and Hariyama).
 
-    Read it beside `summary(permutations=39)`: labels unrelated to the tokens give far more than an equal share.
+    The paper's share depends on the number of clips and of codes. To compare tokenizers or data sets, use
+    `evidence="held-out"`. `summary()` holds both, and where the evidence lies.
 
     Args:
         top_k: The number of positions.
+        evidence: `"paper"` is a position's mean |SHAP| in sample. `"held-out"` is the covariance of its SHAP value
+            with the true class on cross-validation folds, whose share is NaN if the classifier has learnt nothing.
         tokenizer: With one, `update` takes audio. It is `"kmeans"`, a TiTok such as `"titok-b64"`, a One-D-Piece
-            such as `"one-d-piece-b"`, or a callable from (1, time) to integer ids.
-        sample_rate: Of tensors and arrays, and what files are resampled to. The built-in tokenizers need it.
+            such as `"one-d-piece-b"`, a transformers codec or its hub name or folder, or a callable from (1, time)
+            to integer ids with time last.
+        sample_rate: Of tensors and arrays, and what files are resampled to. k-means, TiTok and One-D-Piece need it.
+        time_bins: For clips of different lengths: cut each into so many equal parts, and take the token at the
+            middle of each.
+        codebooks: Keep only the first so many.
         encoding: `"onehot"` treats ids as categories; `"ordinal"` as standardised numbers, as the paper probably does.
         classifier: A scikit-learn classifier to copy and fit, instead of one-vs-rest logistic regression.
-        seed: Of the held-out split, the shuffles, and a classifier that has no `random_state`.
+        seed: Of the k-means codebook, the folds, the shuffles, and a classifier that has no `random_state`.
         weights: A local checkpoint or folder, instead of the download.
         dtype: Of the tokenizer's matrix products.
         kwargs: The options of `torchmetrics.Metric`.
@@ -49,8 +63,11 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         self,
         *,
         top_k: int = 40,
-        tokenizer: str | Callable | None = None,
+        evidence: Evidence = "paper",
+        tokenizer: str | os.PathLike | Callable | None = None,
         sample_rate: int | None = None,
+        time_bins: int | None = None,
+        codebooks: int | None = None,
         encoding: Encoding = "onehot",
         classifier: Any = None,
         seed: int = 0,
@@ -58,17 +75,23 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         dtype: torch.dtype = torch.float32,
         **kwargs: Any,
     ) -> None:
-        options, recipe = concentration_options(top_k, encoding, classifier, seed), None
+        options = ConcentrationOptions(top_k, evidence, time_bins, codebooks, encoding, classifier, seed)
+        recipe = None
         if tokenizer is not None:
             recipe = tokenizer_recipe(tokenizer, sample_rate, weights, dtype, top_k)
         elif (weights, sample_rate, dtype) != (None, None, torch.float32):
             raise ValueError("`weights`, `sample_rate` and `dtype` need a `tokenizer`.")
+        if recipe and recipe.is_of_images and (time_bins or codebooks):
+            raise ValueError(f"{tokenizer} puts every clip on one grid, and takes no `time_bins` or `codebooks`.")
         states = {
             "tokens": State(recipe.row_dtype if recipe else torch.int64, "rows"),
             "labels": State(torch.int64, "rows"),
+            "label_names": State(torch.uint8, "rows"),
+            # Tokens are kept flat. This is (1, codebooks), and only its shape counts.
+            "codebook_axis": State(torch.uint8, "max"),
         }
         network = SharedNetwork(TokenizerRecipe.load, recipe) if recipe else None
-        settings = options._asdict() | (recipe._asdict() if recipe else {"source": None})
+        settings = vars(options) | (recipe._asdict() if recipe else {"source": None})
         super().__init__(states, settings, network, **kwargs)
         self.options = options
 
@@ -81,39 +104,76 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         """Add labelled clips.
 
         Args:
-            tokens: (batch, positions) integer ids. With a tokenizer, audio in any form of `AudioBERTScore`.
-            labels: (batch,) integers, which need not be consecutive.
-            lengths: The real number of samples in each clip of a padded batch.
+            tokens: Integer ids: (batch, positions), (batch, codebooks, time), or a list of clips of any lengths.
+                With a tokenizer, audio in any form of `AudioBERTScore`.
+            labels: A string or an integer for each clip.
+            lengths: The real length of each clip of a padded batch: in steps of tokens, or in samples of audio.
         """
-        if self.recipe is None or self._network is None:
-            if lengths is not None:
-                raise ValueError("`lengths` is for audio, which needs a `tokenizer`.")
-            rows, labels = checked_tokens(tokens, labels, self.options.top_k)
-        else:
-            named = split_batch(tokens, "waveforms", lengths, self.recipe.sample_rate)
-            labels = checked_labels(labels, len(named))
-            if not named:
-                return
+        if self.recipe is None:
+            grids = token_grids(tokens, lengths, self.options)
+            labels = checked_labels(labels, len(grids))
+            if len(labels):
+                self._add(grids, labels)
+            return
+        named = split_batch(tokens, "waveforms", lengths, self.recipe.sample_rate)
+        labels = checked_labels(labels, len(named))
+        if named and self._network:
             tokenizer = self._network.get(self.device)
             clips = load_clips(named, tokenizer.audio_format.or_at(self.recipe.sample_rate), self.device)
             rows = tokenizer.rows([clip.samples for clip in clips])
-            if rows.dtype == torch.int64:
-                checked_tokens(rows, labels, self.options.top_k)
-        if len(labels):
-            self._accumulate(tokens=rows.clone(), labels=labels.clone())
+            self._add(rows[:, None] if self.recipe.is_of_images else token_grids(rows, None, self.options), labels)
+
+    def _add(self, grids: Tensor, labels: np.ndarray) -> None:
+        """Grids are (clips, codebooks, time), with one more axis for the patches of k-means."""
+        batch = {"tokens": grids.flatten(1, 2).clone(), "codebook_axis": torch.zeros(1, grids.shape[1])}
+        if labels.dtype == object:
+            batch["label_names"] = pack_names(labels)
+        else:
+            batch["labels"] = torch.tensor(labels)
+        self._merge({name: [batch[name]] if name in batch else [] for name in self._states})
+
+    def _merge(self, incoming: Mapping[str, Any]) -> None:
+        if all(getattr(self, name) or incoming[name] for name in ("labels", "label_names")):
+            raise ValueError(_MIXED_LABELS)
+        if len(widths := {part.shape[1] for part in (*self.metric_state["tokens"], *incoming["tokens"])}) > 1:
+            raise ValueError(
+                f"Every clip needs as many positions, but they have {min(widths)} and {max(widths)}. "
+                "`time_bins` puts clips of different lengths on one grid."
+            )
+        super()._merge(incoming)
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        if f"{prefix}tokens" in state_dict:  # 0.1.0 saved no other states than that and the labels.
+            for name in self._states:
+                state_dict.setdefault(prefix + name, [])
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _labelled(self) -> LabelledTokens:
-        rows, labels = (self._total(name).numpy(force=True) for name in ("tokens", "labels"))
-        return LabelledTokens(self.recipe.tokens(rows) if self.recipe else rows, labels, self.options)
+        has_numbers, has_names = (bool(getattr(self, name)) for name in ("labels", "label_names"))
+        if has_numbers and has_names:
+            raise ValueError(_MIXED_LABELS)
+        labels = unpack_names(self._total("label_names")) if has_names else self._total("labels").numpy(force=True)
+        rows = self._total("tokens").numpy(force=True)
+        return LabelledTokens(
+            self.recipe.tokens(rows, self.options.seed) if self.recipe else rows, labels, self.options
+        )
+
+    def _layout(self) -> Layout:
+        rows = self._total("tokens")
+        if self.recipe and self.recipe.is_of_images:
+            return self.recipe.image_layout(rows.numpy(force=True))
+        codebooks = self._total("codebook_axis").shape[1] if self.metric_state["codebook_axis"] else 1
+        return codebook_layout(codebooks, rows.shape[1] // codebooks, self.options.time_bins is not None)
 
     def _value(self) -> Tensor:
         return torch.tensor(self._labelled().concentration(), dtype=torch.float64)
 
     def summary(self, *, permutations: int = 0) -> TokenConcentrationSummary:
-        """Return where the evidence lies. Like `compute`, call it on every rank.
+        """Return both shares, and where the evidence lies. Like `compute`, call it on every rank.
 
         Args:
-            permutations: The number of label shuffles for the baseline and the p-value, such as 39.
+            permutations: How many label shuffles, such as 39, give the paper's share a baseline and a p-value.
         """
+        check_integer("permutations", permutations, 0, 100_000)
         with self._summarising():
-            return summarise_concentration(self._labelled(), self.recipe.positions if self.recipe else (), permutations)
+            return summarise_concentration(self._labelled(), self._layout(), permutations)

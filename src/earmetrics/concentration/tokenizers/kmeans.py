@@ -29,14 +29,25 @@ def patches(clips: Sequence[Tensor], sample_rate: int) -> Tensor:
     return (255 * grid).round().to(torch.uint8).reshape(len(clips), 2 * PATCHES_IN_A_HALF, -1)
 
 
-def quantise(rows: np.ndarray) -> np.ndarray:
+def patch_cells() -> Tensor:
+    """(16 bands from the lowest, 8 times): the position of each patch."""
+    return torch.arange(2 * PATCHES_IN_A_HALF).view(2, _GRID, _GRID).flip(1).flatten(0, 1)
+
+
+def mean_spectrogram(rows: np.ndarray) -> Tensor:
+    """(128 frequencies from the lowest, 32 times) in 0..1, from the result of `patches`."""
+    means = torch.from_numpy(rows.mean(0) / 255).view(-1, _PATCH_ROWS, _PATCH_COLUMNS).flip(1)
+    return means[patch_cells()].transpose(1, 2).reshape(2 * _GRID * _PATCH_ROWS, -1)
+
+
+def quantise(rows: np.ndarray, seed: int = 0) -> np.ndarray:
     """Fit a codebook to the result of `patches`, in any order, and return its (clips, positions) ids."""
     from scipy.sparse import csc_matrix
 
     flat = rows.reshape(-1, rows.shape[2])
     # Hashes only break ties. Sorted by them, one value rounded the other way would redraw the whole codebook.
     order = np.lexsort([row_hashes(rows.reshape(len(rows), -1)), rows.sum((1, 2))])
-    drawn = np.random.default_rng(0).choice(len(flat), min(len(flat), _SAMPLE), replace=False)
+    drawn = np.random.default_rng(seed).choice(len(flat), min(len(flat), _SAMPLE), replace=False)
     clips, positions = np.divmod(drawn, rows.shape[1])
     sample = rows[order[clips], positions].astype(np.int32)
     distinct = np.sort(np.unique(row_hashes(sample), return_index=True)[1])

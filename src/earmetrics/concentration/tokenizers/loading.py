@@ -1,6 +1,7 @@
 """Loads a tokenizer of tensors: a built-in one by its name, or the user's own."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +13,19 @@ from torch import Tensor
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._audio.limits import check_sample_rate
 from earmetrics._networks.checkpoints import DTYPES, from_hub, local_weights
-from earmetrics._utils.runtime import as_integers, evaluating
+from earmetrics._utils.runtime import evaluating
 from earmetrics.checks import check_choice
+from earmetrics.concentration.layout import Layout, halves_layout, spectrogram_layout
+from earmetrics.concentration.token_grids import clip_tokens
+from earmetrics.concentration.tokenizers.codec import CodecTokenizer, is_codec, load_codec
 from earmetrics.concentration.tokenizers.images import image_format
-from earmetrics.concentration.tokenizers.kmeans import PATCHES_IN_A_HALF, patches, quantise
+from earmetrics.concentration.tokenizers.kmeans import (
+    PATCHES_IN_A_HALF,
+    mean_spectrogram,
+    patch_cells,
+    patches,
+    quantise,
+)
 from earmetrics.concentration.tokenizers.titok import TiTok
 from earmetrics.extractors.custom import call_safely
 
@@ -41,6 +51,7 @@ IMAGE_MODELS = {
     # One-D-Piece is trained so that any prefix of its tokens describes the image.
     **{f"one-d-piece-{s.lower()}": ImageModel(f"turing-motors/One-D-Piece-{s}-256", 256, 64) for s in "SBL"},
 }
+IMAGE_TOKENIZERS = ("kmeans", *IMAGE_MODELS)
 
 
 def position_names(name: str) -> list[str]:
@@ -57,11 +68,9 @@ class CallableTokenizer:
         self.function, self.device = function, device
         self.audio_format = AudioFormat(getattr(function, "sample_rate", None))
 
-    def rows(self, clips: Sequence[Tensor]) -> Tensor:
-        rows = [as_integers("tokens", call_safely(self.function, clip[None])).flatten() for clip in clips]
-        if len(counts := {len(row) for row in rows}) > 1:
-            raise ValueError(f"The tokenizer must give every clip as many tokens, but gave {sorted(counts)}.")
-        return torch.stack(rows).to(self.device)
+    def rows(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        """Each clip's (codebooks, time) ids."""
+        return [clip_tokens("tokens", call_safely(self.function, clip[None])) for clip in clips]
 
 
 class PatchTokenizer:
@@ -91,25 +100,41 @@ class TokenizerRecipe(NamedTuple):
         return torch.uint8 if self.source == "kmeans" else torch.int64
 
     @property
-    def positions(self) -> list[str]:
-        return position_names(self.source) if isinstance(self.source, str) else []
+    def is_of_images(self) -> bool:
+        """Such a tokenizer gives every clip the same positions. Codecs and callables give (codebooks, time)."""
+        return self.source in IMAGE_TOKENIZERS
 
-    def tokens(self, rows: np.ndarray) -> np.ndarray:
-        return quantise(rows) if self.source == "kmeans" else rows
+    def tokens(self, rows: np.ndarray, seed: int) -> np.ndarray:
+        return quantise(rows, seed) if self.source == "kmeans" else rows
 
-    def load(self, device: torch.device) -> CallableTokenizer | PatchTokenizer | TiTok:
+    def image_layout(self, rows: np.ndarray) -> Layout:
+        assert isinstance(self.source, str)
+        assert self.sample_rate is not None
+        if self.source == "kmeans":
+            names = position_names(self.source)
+            return spectrogram_layout(names, patch_cells(), mean_spectrogram(rows), self.sample_rate)
+        return halves_layout(position_names(self.source))
+
+    def load(self, device: torch.device) -> CallableTokenizer | CodecTokenizer | PatchTokenizer | TiTok:
+        is_encode = getattr(self.source, "__name__", None) == "encode"
+        if is_codec(model := getattr(self.source, "__self__", None) if is_encode else self.source):
+            return CodecTokenizer(model, self.sample_rate, device)
         if not isinstance(self.source, str):
             return CallableTokenizer(self.source, device)
+        if not self.is_of_images:
+            is_local = self.weights or os.path.isabs(self.source)
+            path = Path(self.weights or self.source) if is_local else from_hub(self.source)
+            return load_codec(path, self.sample_rate, device)
         assert self.sample_rate is not None
         if self.source == "kmeans":
             return PatchTokenizer(self.sample_rate, device)
-        model = IMAGE_MODELS[self.source]
-        path = Path(self.weights) if self.weights else from_hub(model.hub_name, model.revision)
-        return TiTok(path, model.length, model.kept, self.sample_rate, device, self.dtype)
+        known = IMAGE_MODELS[self.source]
+        path = Path(self.weights) if self.weights else from_hub(known.hub_name, known.revision)
+        return TiTok(path, known.length, known.kept, self.sample_rate, device, self.dtype)
 
 
 def tokenizer_recipe(
-    source: str | Callable,
+    source: str | os.PathLike | Callable,
     sample_rate: int | None,
     weights: str | os.PathLike | None = None,
     dtype: torch.dtype = torch.float32,
@@ -118,12 +143,26 @@ def tokenizer_recipe(
     """Check a tokenizer's options without loading anything."""
     check_choice("dtype", dtype, DTYPES)
     check_sample_rate(sample_rate)
-    if not callable(source):
-        check_choice("tokenizer", source, ("kmeans", *IMAGE_MODELS))
-    if (weights is not None or dtype != torch.float32) and (callable(source) or source == "kmeans"):
-        raise ValueError("`weights` and `dtype` apply to TiTok and One-D-Piece only.")
-    if isinstance(source, str) and top_k > (count := len(position_names(source))):
-        raise ValueError(f"`top_k` is {top_k}, but {source} has only {count} positions.")
-    if isinstance(source, str) and sample_rate is None:
-        raise ValueError(f"`sample_rate` must be given, as {source} has no rate of its own.")
-    return TokenizerRecipe(source, sample_rate and int(sample_rate), local_weights(weights), dtype)
+    checked = source if callable(source) else _checked_name(source)
+    if dtype != torch.float32 and checked not in tuple(IMAGE_MODELS):
+        raise ValueError("`dtype` applies to TiTok and One-D-Piece only.")
+    if weights is not None and (callable(checked) or checked == "kmeans"):
+        raise ValueError("`weights` applies to TiTok, One-D-Piece and a codec's hub name only.")
+    if isinstance(checked, str) and checked in IMAGE_TOKENIZERS:
+        if top_k > (count := len(position_names(checked))):
+            raise ValueError(f"`top_k` is {top_k}, but {checked} has only {count} positions.")
+        if sample_rate is None:
+            raise ValueError(f"`sample_rate` must be given, as {checked} has no rate of its own.")
+    return TokenizerRecipe(checked, sample_rate and int(sample_rate), local_weights(weights), dtype)
+
+
+def _checked_name(source: object) -> str:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if name and name not in IMAGE_TOKENIZERS and (folder := Path(name).expanduser()).is_dir():
+        return str(folder.absolute())
+    if name in IMAGE_TOKENIZERS or re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+        return name
+    raise ValueError(
+        f"`tokenizer` must be one of {', '.join(map(repr, IMAGE_TOKENIZERS))}, a callable, or a transformers codec, "
+        f"its folder or its hub name, such as 'facebook/encodec_24khz', but got {source!r}."
+    )

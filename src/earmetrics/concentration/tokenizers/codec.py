@@ -1,0 +1,70 @@
+"""A neural codec of transformers as a tokenizer: EnCodec, DAC, Mimi, and others whose `encode` gives `audio_codes`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from earmetrics._audio.batches import NamedClip, load_clips
+from earmetrics._audio.clips import AudioFormat
+from earmetrics._networks.checkpoints import read_config, weight_files
+from earmetrics.checks import WeightsError
+from earmetrics.extractors.custom import call_safely
+from earmetrics.extractors.hooked import load_pretrained
+
+
+def is_codec(model: object) -> bool:
+    return hasattr(model, "encode") and hasattr(getattr(model, "config", None), "codebook_size")
+
+
+class CodecTokenizer:
+    """Encodes one clip at a time, so that no padding becomes a token.
+
+    Args:
+        sample_rate: If it is below the codec's, every clip passes through it, so that all lack the same frequencies.
+    """
+
+    def __init__(self, model: Any, sample_rate: int | None, device: torch.device, files: Sequence[Path] = ()) -> None:
+        self.model, self.device, self.files = model, device, files
+        self.own_rate = getattr(model.config, "sampling_rate", None) or model.config.sample_rate
+        rate = min(sample_rate or self.own_rate, self.own_rate)
+        one_step = math.ceil(getattr(model.config, "hop_length", 1) * rate / self.own_rate)
+        self.audio_format = AudioFormat(rate, one_step)
+
+    def rows(self, clips: Sequence[Tensor]) -> list[Tensor]:
+        """Each clip's (codebooks, time) ids."""
+        named = [NamedClip("A resampled clip", clip, self.audio_format.sample_rate) for clip in clips]
+        encode = MethodType(_encode, self.model)  # As a method, it shows `call_safely` whose modes to set.
+        resampled = load_clips(named, AudioFormat(self.own_rate), self.device)
+        return [call_safely(encode, clip.samples[None]) for clip in resampled]
+
+
+def load_codec(path: Path, sample_rate: int | None, device: torch.device) -> CodecTokenizer:
+    if "codebook_size" not in read_config(path):
+        raise WeightsError(f"{path} has no config.json of a transformers codec, such as EnCodec. Check `tokenizer=`.")
+    from transformers import AutoModel
+
+    model = load_pretrained(AutoModel, path, device)
+    if not is_codec(model):
+        raise WeightsError(f"{path} holds a {type(model).__name__}, which has no `encode`. Check `tokenizer=`.")
+    return CodecTokenizer(model, sample_rate, device, weight_files(path))
+
+
+def _encode(model: Any, waveform: Tensor) -> Tensor:
+    config = model.config
+    # Residual codebooks do not depend on later ones, so a lower bandwidth is the first few of these.
+    options = {"bandwidth": max(config.target_bandwidths)} if hasattr(config, "target_bandwidths") else {}
+    channels = waveform[:, None].expand(-1, getattr(config, "audio_channels", 1), -1)
+    codes = model.encode(channels, return_dict=True, **options).audio_codes
+    return _join_chunks(codes[:, 0], waveform.shape[1], config) if codes.ndim == 4 else codes[0]
+
+
+def _join_chunks(chunks: Tensor, samples: int, config: Any) -> Tensor:
+    """EnCodec's (chunks, codebooks, time) as (codebooks, time). At 48 kHz they overlap, and the last is padded."""
+    stride = config.chunk_stride or samples
+    starts = torch.arange(0, samples, math.prod(config.upsampling_ratios), device=chunks.device)
+    return chunks[starts // stride, :, starts % stride // math.prod(config.upsampling_ratios)].T
