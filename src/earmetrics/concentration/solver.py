@@ -9,18 +9,17 @@ _NEWTON = {"solver": "newton-cg", "tol": 1e-8}
 # The dual is several times faster on wide data. It penalises the intercept, which this scaling makes nearly free:
 # a share moves by up to about 5e-4, and by less the wider the data.
 _DUAL = {"solver": "liblinear", "dual": True, "intercept_scaling": 10, "random_state": 0}
-_DUAL_FROM_CLIPS = 500
 
 
 class OneVsRest:
     """A logistic regression for each class: L2 with C = 1, and a free intercept.
 
     Args:
-        is_fold: A fold's result has a sampling error far above the dual's, so it takes the dual on narrower data.
+        is_fold: A fold's result has a sampling error far above the dual's, so it takes the dual on less data.
     """
 
     def __init__(self, *, is_fold: bool = False) -> None:
-        self.dual_from_columns_per_clip = 4 if is_fold else 15
+        self.dual_from_clips, self.dual_from_columns_per_clip = (200, 4) if is_fold else (500, 15)
 
     def fit(self, features: Any, labels: np.ndarray) -> "OneVsRest":
         """Labels count from 0 without gaps."""
@@ -28,7 +27,7 @@ class OneVsRest:
         from sklearn.linear_model import LogisticRegression
 
         clips, columns = features.shape
-        is_wide = clips >= _DUAL_FROM_CLIPS and columns >= self.dual_from_columns_per_clip * clips
+        is_wide = clips >= self.dual_from_clips and columns >= self.dual_from_columns_per_clip * clips
         # Of two classes, one's regression is the other's with the signs changed.
         targets = [1] if labels.max() == 1 else range(labels.max() + 1)
         with warnings.catch_warnings(), config_context(assume_finite=True, skip_parameter_validation=True):
