@@ -132,6 +132,7 @@ def test_bad_tables(table, text, message):
         read_labels(table(text))
 
 
-def test_labels_that_differ_in_case_are_pointed_out(table):
-    with pytest.warns(UserWarning, match="'Dog' and 'dog'"):
-        assert list(read_labels(table("file,label\na,dog\nb,Dog")).values()) == ["dog", "Dog"]
+@pytest.mark.parametrize("twin", ["Dog", "dog.", "\uff44og"])
+def test_labels_that_nearly_match_are_pointed_out(table, twin):
+    with pytest.warns(UserWarning, match="so are two classes"):
+        assert list(read_labels(table(f"file,label\na,dog\nb,{twin}")).values()) == ["dog", twin]

@@ -1,6 +1,7 @@
 """Reads a table of audio files and their labels."""
 
 import os
+import unicodedata
 import warnings
 from pathlib import Path
 
@@ -41,18 +42,17 @@ def read_labels(
                 raise ValueError(f"{name!r} is labelled both {earlier!r} and {text!r}, but a clip takes one label.")
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
-    _warn_of_letter_case(path, set(labels.values()))
+    _warn_of_near_twins(path, set(labels.values()))
     return labels
 
 
-def _warn_of_letter_case(path: Path, classes: set[str]) -> None:
-    """It is often a slip, but it also tells the chord CM7 from Cm7."""
+def _warn_of_near_twins(path: Path, classes: set[str]) -> None:
+    """Another letter case is often a slip, but it also tells the chord CM7 from Cm7."""
     spellings: dict[str, str] = {}
     for name in sorted(classes):
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
-            warnings.warn(
-                f"{path}: {other!r} and {name!r} differ in letter case, and so are two classes.", stacklevel=3
-            )
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
+            warnings.warn(f"{path}: {other!r} and {name!r} are spelt differently, so are two classes.", stacklevel=3)
 
 
 def _label_column(path: Path, table: Table, name: str | None, file: str) -> str:
