@@ -78,7 +78,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         options = ConcentrationOptions(top_k, evidence, time_bins, codebooks, encoding, classifier, seed)
         recipe = None
         if tokenizer is not None:
-            recipe = tokenizer_recipe(tokenizer, sample_rate, weights, dtype, top_k)
+            recipe = tokenizer_recipe(tokenizer, sample_rate, weights, dtype, top_k, codebooks)
         elif (weights, sample_rate, dtype) != (None, None, torch.float32):
             raise ValueError("`weights`, `sample_rate` and `dtype` need a `tokenizer`.")
         if recipe and recipe.is_of_images and (time_bins or codebooks):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -18,7 +19,9 @@ from earmetrics.extractors.hooked import load_pretrained
 
 
 def is_codec(model: object) -> bool:
-    return hasattr(model, "encode") and hasattr(getattr(model, "config", None), "codebook_size")
+    """A user's own module may look like one, and is simply called."""
+    is_transformers = any(base.__module__.startswith("transformers.") for base in type(model).__mro__)
+    return is_transformers and hasattr(model, "encode") and hasattr(getattr(model, "config", None), "codebook_size")
 
 
 class CodecTokenizer:
@@ -26,10 +29,12 @@ class CodecTokenizer:
 
     Args:
         sample_rate: If it is below the codec's, every clip passes through it, so that all lack the same frequencies.
+        codebooks: How many will be kept, if not all. It may give more.
     """
 
-    def __init__(self, model: Any, sample_rate: int | None, device: torch.device, files: Sequence[Path] = ()) -> None:
-        self.model, self.device, self.files = model, device, files
+    def __init__(self, model: Any, sample_rate: int | None, codebooks: int | None, device: torch.device) -> None:
+        self.model, self.device, self.options = model, device, _encode_options(model, codebooks)
+        self.files: Sequence[Path] = ()
         self.own_rate = getattr(model.config, "sampling_rate", None) or model.config.sample_rate
         rate = min(sample_rate or self.own_rate, self.own_rate)
         one_step = math.ceil(getattr(model.config, "hop_length", 1) * rate / self.own_rate)
@@ -38,12 +43,13 @@ class CodecTokenizer:
     def rows(self, clips: Sequence[Tensor]) -> list[Tensor]:
         """Each clip's (codebooks, time) ids."""
         named = [NamedClip("A resampled clip", clip, self.audio_format.sample_rate) for clip in clips]
-        encode = MethodType(_encode, self.model)  # As a method, it shows `call_safely` whose modes to set.
+        # As a method, it shows `call_safely` whose modes to set.
+        encode = MethodType(partial(_encode, options=self.options), self.model)
         resampled = load_clips(named, AudioFormat(self.own_rate), self.device)
         return [call_safely(encode, clip.samples[None]) for clip in resampled]
 
 
-def load_codec(path: Path, sample_rate: int | None, device: torch.device) -> CodecTokenizer:
+def load_codec(path: Path, sample_rate: int | None, codebooks: int | None, device: torch.device) -> CodecTokenizer:
     if "codebook_size" not in read_config(path):
         raise WeightsError(f"{path} has no config.json of a transformers codec, such as EnCodec. Check `tokenizer=`.")
     from transformers import AutoModel
@@ -51,13 +57,22 @@ def load_codec(path: Path, sample_rate: int | None, device: torch.device) -> Cod
     model = load_pretrained(AutoModel, path, device)
     if not is_codec(model):
         raise WeightsError(f"{path} holds a {type(model).__name__}, which has no `encode`. Check `tokenizer=`.")
-    return CodecTokenizer(model, sample_rate, device, weight_files(path))
+    tokenizer = CodecTokenizer(model, sample_rate, codebooks, device)
+    tokenizer.files = weight_files(path)
+    return tokenizer
 
 
-def _encode(model: Any, waveform: Tensor) -> Tensor:
+def _encode_options(model: Any, codebooks: int | None) -> dict[str, float]:
+    """The lowest bandwidth that has the codebooks. They do not depend on later ones, so any higher gives the same."""
+    if not (bandwidths := getattr(model.config, "target_bandwidths", None)):
+        return {}
+    count = model.quantizer.get_num_quantizers_for_bandwidth
+    enough = [bandwidth for bandwidth in bandwidths if codebooks and count(bandwidth) >= codebooks]
+    return {"bandwidth": min(enough, default=max(bandwidths))}
+
+
+def _encode(model: Any, waveform: Tensor, options: dict[str, float]) -> Tensor:
     config = model.config
-    # Residual codebooks do not depend on later ones, so a lower bandwidth is the first few of these.
-    options = {"bandwidth": max(config.target_bandwidths)} if hasattr(config, "target_bandwidths") else {}
     channels = waveform[:, None].expand(-1, getattr(config, "audio_channels", 1), -1)
     codes = model.encode(channels, return_dict=True, **options).audio_codes
     return _join_chunks(codes[:, 0], waveform.shape[1], config) if codes.ndim == 4 else codes[0]
@@ -65,6 +80,6 @@ def _encode(model: Any, waveform: Tensor) -> Tensor:
 
 def _join_chunks(chunks: Tensor, samples: int, config: Any) -> Tensor:
     """EnCodec's (chunks, codebooks, time) as (codebooks, time). At 48 kHz they overlap, and the last is padded."""
-    stride = config.chunk_stride or samples
-    starts = torch.arange(0, samples, math.prod(config.upsampling_ratios), device=chunks.device)
-    return chunks[starts // stride, :, starts % stride // math.prod(config.upsampling_ratios)].T
+    stride, hop = config.chunk_stride or samples, math.prod(config.upsampling_ratios)
+    starts = torch.arange(0, samples, hop, device=chunks.device)
+    return chunks[starts // stride, :, starts % stride // hop].T

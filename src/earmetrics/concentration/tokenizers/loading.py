@@ -94,6 +94,7 @@ class TokenizerRecipe(NamedTuple):
     sample_rate: int | None
     weights: str | None
     dtype: torch.dtype
+    codebooks: int | None
 
     @property
     def row_dtype(self) -> torch.dtype:
@@ -118,13 +119,13 @@ class TokenizerRecipe(NamedTuple):
     def load(self, device: torch.device) -> CallableTokenizer | CodecTokenizer | PatchTokenizer | TiTok:
         is_encode = getattr(self.source, "__name__", None) == "encode"
         if is_codec(model := getattr(self.source, "__self__", None) if is_encode else self.source):
-            return CodecTokenizer(model, self.sample_rate, device)
+            return CodecTokenizer(model, self.sample_rate, self.codebooks, device)
         if not isinstance(self.source, str):
             return CallableTokenizer(self.source, device)
         if not self.is_of_images:
             is_local = self.weights or os.path.isabs(self.source)
             path = Path(self.weights or self.source) if is_local else from_hub(self.source)
-            return load_codec(path, self.sample_rate, device)
+            return load_codec(path, self.sample_rate, self.codebooks, device)
         assert self.sample_rate is not None
         if self.source == "kmeans":
             return PatchTokenizer(self.sample_rate, device)
@@ -139,6 +140,7 @@ def tokenizer_recipe(
     weights: str | os.PathLike | None = None,
     dtype: torch.dtype = torch.float32,
     top_k: int = 1,
+    codebooks: int | None = None,
 ) -> TokenizerRecipe:
     """Check a tokenizer's options without loading anything."""
     check_choice("dtype", dtype, DTYPES)
@@ -153,7 +155,7 @@ def tokenizer_recipe(
             raise ValueError(f"`top_k` is {top_k}, but {checked} has only {count} positions.")
         if sample_rate is None:
             raise ValueError(f"`sample_rate` must be given, as {checked} has no rate of its own.")
-    return TokenizerRecipe(checked, sample_rate and int(sample_rate), local_weights(weights), dtype)
+    return TokenizerRecipe(checked, sample_rate and int(sample_rate), local_weights(weights), dtype, codebooks)
 
 
 def _checked_name(source: object) -> str:
