@@ -1,41 +1,136 @@
-"""The summary of EncodingThroughput."""
+"""Counts a batch's real notes, steps and windows.
 
-from dataclasses import dataclass
-from typing import Any
+Counting stays on the batch's device and does not wait for it. Reading the counts waits, once for any number of batches.
+"""
 
-from earmetrics._utils.plotting import axes
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from earmetrics._utils.runtime import as_tensor
+from earmetrics.midi.encodings import real_notes
+from earmetrics.midi.throughput_summary import EncodingThroughputSummary
+from earmetrics.midi.vocabulary import FIELDS, VOCABULARY
+
+_OTHER_ENCODINGS = "For another encoding, pass the number of notes, or the (windows, steps) attention mask."
 
 
-@dataclass(frozen=True)
-class EncodingThroughputSummary:
-    """Rates of the whole job: all ranks' work over the slowest rank's timed seconds.
+class Work(NamedTuple):
+    """Real notes, real steps, windows, and all steps. A plain count of notes leaves the other three NaN."""
 
-    Attributes:
-        notes_per_second: Real notes.
-        steps_per_second: Steps that hold a note.
-        windows_per_second: Rows of the batches.
-        padding_share: Of the steps that were computed.
-        seconds: The slowest rank's.
-        peak_memory_bytes: The largest rank's: allocated on its GPU, or else resident in its process. 0 if unknown.
-        gpu_utilisation: The mean share of time that the GPU was busy, from 0 to 1. None where it is not known.
-    """
+    notes: float
+    steps: float
+    windows: float
+    slots: float
+    device: torch.device
 
-    notes_per_second: float
-    steps_per_second: float
-    windows_per_second: float
-    padding_share: float
-    seconds: float
-    peak_memory_bytes: int
-    gpu_utilisation: float | None
 
-    def plot(self, ax: Any = None) -> tuple[Any, Any]:
-        """Draw the rates of notes, of real steps, and of the padding computed along with them."""
-        figure, ax = axes(ax, size=(6.4, 2.6))
-        padding = self.steps_per_second * self.padding_share / max(1 - self.padding_share, 1e-12)
-        bars = ax.barh(
-            ["padding steps", "real steps", "notes"], [padding, self.steps_per_second, self.notes_per_second]
+class Tally(NamedTuple):
+    """A batch's unread counts: its notes, its steps, its lowest value, and the highest value of each field."""
+
+    kind: Literal["ids", "mask", "count"]
+    values: Any
+    shape: tuple[int, ...]
+    device: torch.device
+
+
+def count_batch(batch: Any) -> Tally:
+    """Refuse a batch of the wrong type or shape, and count any other. `total_work` checks its values."""
+    if isinstance(batch, Integral) and not isinstance(batch, bool):
+        return Tally("count", [int(batch)] * 3, (), torch.device("cpu"))
+    tensor = _tensor_of(batch)
+    kind = _kind_of(tensor)
+    # This runs on every step, and NumPy's operations start far sooner than torch's.
+    array: Any = tensor.numpy() if tensor.is_cpu else tensor
+    count: Any = np.count_nonzero if tensor.is_cpu else torch.count_nonzero
+    if not tensor.numel():
+        return Tally(kind, [0, 0, 0], tuple(tensor.shape), tensor.device)
+    if kind == "count":
+        values = [array] * 3
+    elif kind == "mask":
+        steps = count(array)
+        values = [steps, steps, array.min(), array.max()]
+    else:
+        real = real_notes(array)
+        values = [count(real), count(real[..., 0]), array.min(), *(array[..., k::4].max() for k in range(4))]
+    # Stacking copies, so a step that changes its batch in place changes no count.
+    packed = [int(value) for value in values] if tensor.is_cpu else torch.stack([value.long() for value in values])
+    return Tally(kind, packed, tuple(tensor.shape), tensor.device)
+
+
+def work_of(batch: Any) -> Work:
+    return batch if isinstance(batch, Work) else total_work([count_batch(batch)])
+
+
+def total_work(tallies: Sequence[Tally]) -> Work:
+    """Read the counts, refuse ids that are not CP or Measure and masks that are not 0 and 1, and add them up."""
+    notes, steps, windows, slots = map(sum, zip(*map(_read, tallies), strict=True))
+    return Work(notes, steps, windows, slots, tallies[0].device)
+
+
+def summarise_throughput(work: list[float], seconds: float, memory: int) -> EncodingThroughputSummary:
+    """`work` holds the sums of a `Work`'s four counts, and then of a `Usage`'s busy and watched seconds."""
+    notes, steps, windows, slots, busy, watched = work
+    return EncodingThroughputSummary(
+        notes_per_second=notes / seconds,
+        steps_per_second=steps / seconds,
+        windows_per_second=windows / seconds,
+        padding_share=1 - steps / slots if slots else math.nan,
+        seconds=seconds,
+        peak_memory_bytes=memory,
+        gpu_utilisation=busy / watched if watched else None,
+    )
+
+
+def _tensor_of(batch: Any) -> torch.Tensor:
+    if isinstance(batch, Mapping):
+        ids = batch.get("input_ids", batch.get("ids"))
+        # A mask would count a Measure step's four notes as one.
+        chosen = ids if getattr(ids, "ndim", 0) == 3 else batch.get("attention_mask")
+        if chosen is None:
+            raise ValueError(
+                f"A dict must hold CP or Measure `input_ids`, or an `attention_mask`, but has {list(batch)}."
+            )
+        batch = chosen
+    try:
+        return as_tensor(getattr(batch, "ids", batch))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A batch must be ids, a mask or a number of notes, not {type(batch).__name__}.") from error
+
+
+def _kind_of(tensor: torch.Tensor) -> Literal["ids", "mask", "count"]:
+    is_whole = not tensor.is_floating_point() and not tensor.is_complex()
+    if is_whole and tensor.ndim == 2:
+        return "mask"
+    if is_whole and tensor.dtype != torch.bool:
+        if tensor.ndim == 0:
+            return "count"
+        if tensor.ndim == 3 and tensor.shape[2] and tensor.shape[2] % 4 == 0:
+            return "ids"
+    raise ValueError(
+        f"A batch is {tensor.dtype} of shape {tuple(tensor.shape)}, but CP and Measure ids are integers of shape "
+        f"(windows, steps, 4 x notes per step). {_OTHER_ENCODINGS} Both must be integers, or the mask boolean."
+    )
+
+
+def _read(tally: Tally) -> tuple[float, float, float, float]:
+    notes, steps, lowest, *highest = tally.values if isinstance(tally.values, list) else tally.values.tolist()
+    if tally.kind == "count":
+        if notes < 0:
+            raise ValueError(f"A number of notes cannot be negative, but got {notes}.")
+        return notes, math.nan, math.nan, math.nan
+    if tally.kind == "mask" and (lowest < 0 or max(highest, default=0) > 1):
+        raise ValueError(
+            f"A batch of shape {tally.shape} must be a mask of 0 and 1, but runs from {lowest} to {highest[0]}. "
+            "Pass the attention mask or the number of notes, not the tokens."
         )
-        ax.bar_label(bars, fmt=" {:,.0f}")
-        ax.margins(x=0.2)
-        ax.set(xlabel="Per second")
-        return figure, ax
+    if tally.kind == "ids" and (lowest < 0 or any(top >= size for top, size in zip(highest, VOCABULARY, strict=False))):
+        raise ValueError(
+            f"These ids are not CP or Measure: their {FIELDS} must be from 0 to under {VOCABULARY}, but run from "
+            f"{lowest} to {tuple(highest)}. {_OTHER_ENCODINGS}"
+        )
+    return notes, steps, tally.shape[0], tally.shape[0] * tally.shape[1]
