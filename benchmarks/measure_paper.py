@@ -18,7 +18,8 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, Timer
 from tabulate import tabulate
 from torch.utils.data import DataLoader
 
-from earmetrics import EncodingThroughput, midi
+from earmetrics import midi
+from earmetrics.lightning import ThroughputCallback
 
 TASKS = {"composer": ("pianist8", 8), "emotion": ("emopia", 4)}
 PAPER = {  # Composer, emotion, pre-training seconds, MiB, GPU use, masked accuracy with padding.
@@ -47,7 +48,7 @@ class Stage(lightning.LightningModule):
     def __init__(self, model, parts, labels, schedule):
         super().__init__()
         self.model, self.parts, self.labels, self.schedule = model, parts, labels, schedule
-        self.throughput, self.costs = EncodingThroughput(), {}
+        self.throughput, self.costs = ThroughputCallback(name=None), {}
 
     def loader(self, part, seed=0):
         windows = self.parts[part]
@@ -72,13 +73,6 @@ class Stage(lightning.LightningModule):
     def training_step(self, batch, _):
         return self.step(batch, "train")[0]
 
-    def on_train_batch_start(self, batch, _):
-        self.timing = self.throughput.timing(batch)
-        self.timing.__enter__()
-
-    def on_train_batch_end(self, *_):
-        self.timing.__exit__(None, None, None)
-
     def evaluate(self, batch, index, part):
         # The same masks every epoch, so that early stopping compares like with like.
         loss, accuracy, count = self.step(batch, part, torch.Generator(self.device).manual_seed(index))
@@ -91,8 +85,8 @@ class Stage(lightning.LightningModule):
         self.evaluate(batch, index, "test")
 
     def on_save_checkpoint(self, checkpoint):
-        if self.throughput.update_count:
-            summary = self.throughput.summary()
+        if self.throughput.metric.update_count:
+            summary = self.throughput.metric.summary()
             self.costs = {"notes_per_second": round(summary.notes_per_second), "gpu": summary.gpu_utilisation}
             self.costs["memory"] = summary.peak_memory_bytes / 2**20 if self.device.type == "cuda" else None
         checkpoint["costs"] = self.costs
@@ -120,7 +114,7 @@ def run_stage(stage, folder, arguments):
         devices=1,
         max_epochs=stage.schedule.epochs,
         gradient_clip_val=3 if stage.labels is None else None,
-        callbacks=[timer, EarlyStopping("loss", patience=stage.schedule.patience), best, latest],
+        callbacks=[timer, stage.throughput, EarlyStopping("loss", patience=stage.schedule.patience), best, latest],
         reload_dataloaders_every_n_epochs=1,
         logger=False,
         enable_model_summary=False,
