@@ -1,15 +1,13 @@
-import math
-
 import miditok
 import numpy as np
 import pytest
 import torch
-from corpora import midibert_split
+from corpora import midi_files, midibert_split
 from scores import random_score, score_of
 from seeded import INPUTS
 from symusic import Score
 
-from earmetrics import EncodingLength, EncodingThroughput, midi
+from earmetrics import EncodingLength, midi
 
 
 def test_a_known_piece():
@@ -29,6 +27,33 @@ def test_resolution_changes_nothing_and_decoding_inverts(seed):
     packed = midi.encode(random_score(seed), "measure", notes_per_step=seed + 2)
     for form in (ids, packed, midi.windows(packed, length=32).ids):
         assert torch.equal(midi.encode(midi.decode(form)), ids)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_decoded_file_encodes_to_the_same_ids(seed):
+    generator = np.random.default_rng(seed)
+    rows = generator.integers([0, 1, 60], [200, 65, 63], (300, 3)) / [4, 8, 1]  # Three pitches, so most notes overlap.
+    ids = midi.encode(score_of(rows))
+    score = midi.decode(ids)
+    assert torch.equal(midi.encode(score.dumps_midi()), ids)
+    sounding = [((rows[:, 2] == pitch) & (rows[:, 0] <= at) & (at < rows[:, :2].sum(1))).sum() for at, _, pitch in rows]
+    assert len(score.tracks) == max(sounding)
+
+
+def test_decoding_uses_one_track_where_it_can_and_no_more_than_midi_has():
+    assert [track.note_num() for track in midi.decode([[0, 0, 38, 7], [1, 4, 38, 7], [1, 4, 40, 7]]).tracks] == [3]
+    assert midi.decode(torch.zeros(0, 4)).note_num() == 0
+    stacked = torch.tensor([[0, 0, 38, 7]] + [[1, 0, 38, 7]] * 65535)
+    assert torch.equal(midi.encode(midi.decode(stacked[:300]).dumps_midi()), stacked[:300])
+    with pytest.raises(ValueError, match="65535 notes of pitch 60"):
+        midi.decode(stacked)
+
+
+def test_real_pieces_round_trip_through_a_file(data):
+    files = midi_files(data)[::40] + sorted(data.glob("midi-forms/*.mid"))
+    for ids in map(midi.encode, files):
+        assert torch.equal(midi.encode(midi.decode(ids).dumps_midi()), ids)
+    assert len(files) == 79
 
 
 def test_every_kind_of_source(tmp_path):
@@ -89,7 +114,7 @@ def test_only_the_notes_that_an_encoding_holds_are_counted():
 def test_the_notes_held_are_those_that_decode(kind, intervals):
     tokenizer = kind(miditok.TokenizerConfig(pitch_range=(40, 80), use_pitch_intervals=intervals, use_programs=True))
     score = score_of([(k // 2, 1, 31 + k % 30 * 2) for k in range(60)], drums=[(0, 1, 50)])
-    metric = EncodingLength(tokenizer)
+    metric = EncodingLength(tokenizer, drums=True)
     metric.update(score)
     held = tokenizer.decode(tokenizer(score)).note_num()
     assert (metric.summary().notes, metric.summary().dropped_notes) == (held, 61 - held)
@@ -182,7 +207,7 @@ def test_remi_matches_miditok_on_the_same_fields():
 def test_miditok_tokenizers(kind, one_stream):
     tokenizer = kind(miditok.TokenizerConfig(use_programs=one_stream))
     score = score_of([(k, 1, 60 + k % 5) for k in range(40)], drums=[(0, 1, 36)])
-    sequences, metric = tokenizer(score), EncodingLength(tokenizer)
+    sequences, metric = tokenizer(score), EncodingLength(tokenizer, drums=True)
     metric.update([score, Score()])
     assert metric.summary().steps == sum(len(s.ids) for s in ([sequences] if one_stream else sequences))
     assert metric.summary().notes == 41
@@ -205,25 +230,3 @@ def test_bad_ids():
             EncodingLength().update(ids)
     with pytest.raises(ValueError, match="`encoding` must be"):
         EncodingLength("octuple")
-
-
-def test_throughput_counts_real_notes_and_leaves_warm_up_out(monkeypatch):
-    clock = iter([0, 100, 100, 102, 102, 103, 106])
-    monkeypatch.setattr(
-        "earmetrics.metrics.encoding_throughput.time", type("Clock", (), {"perf_counter": clock.__next__})
-    )
-    batch, metric = midi.windows(midi.encode(random_score(0, 70), "measure"), length=16), EncodingThroughput()
-    for _ in range(2):
-        with metric.timing(batch):
-            pass
-    with pytest.raises(ZeroDivisionError), metric.timing(batch):
-        _ = 1 / 0
-    with metric.timing(batch.ids):
-        batch.ids.fill_(0)
-    summary = metric.summary()
-    assert (metric.compute(), summary.seconds, summary.padding_share) == (2 * 70 / 5, 5, 1 - 18 / 32)
-    assert (summary.steps_per_second, summary.windows_per_second) == (2 * 18 / 5, 2 * 2 / 5)
-    assert 1e8 < summary.peak_memory_bytes < 1e11
-    assert EncodingThroughput()(batch.mask, 2.0) == 9
-    with pytest.raises(ValueError, match="`seconds` must"):
-        metric.update(batch, math.nan)

@@ -9,18 +9,20 @@ from torch import Tensor
 from earmetrics._utils.runtime import as_integers
 from earmetrics.metrics.base import EarMetric, State
 from earmetrics.midi.length_summary import EncodingLengthSummary, summarise_lengths
-from earmetrics.midi.lengths import LengthCounts, length_counter
-from earmetrics.midi.vocabulary import Notes, without_padding
+from earmetrics.midi.lengths import LengthCounts, as_encoding, count_piece, from_released_counts, length_options
 
 
 class EncodingLength(EarMetric[EncodingLengthSummary]):
     """The mean number of steps that a MIDI piece takes in an encoding (Araki, Mori and Tamura).
 
     Args:
-        encoding: `"cp"`, `"measure"`, `"remi"` (on CP's grid and fields), or any miditok tokenizer.
+        encoding: `"cp"`, `"measure"`, `"remi"` (on CP's grid and fields), any miditok tokenizer, or what
+            `midi.load_tokenizer` takes.
         notes_per_step: Of Measure.
         window: Steps in a model's window, for the summary.
         exact_midibert: As in `midi.encode`.
+        drums: Whether drum tracks belong to the pieces. By default no encoding gets them, so all get the same notes.
+        fidelity: Also decode each piece, for the summary's `surviving_share` and `onset_error`.
         kwargs: The options of `torchmetrics.Metric`.
 
     Example:
@@ -40,11 +42,17 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         notes_per_step: int = 4,
         window: int = 512,
         exact_midibert: bool = False,
+        drums: bool = False,
+        fidelity: bool = False,
         **kwargs: Any,
     ) -> None:
-        counter = length_counter(encoding, notes_per_step, window, exact_midibert)
-        super().__init__({"counts": State(torch.int64, "sum")}, counter._asdict(), **kwargs)
-        self.counter = counter
+        options = length_options(
+            notes_per_step=notes_per_step, window=window, exact_midibert=exact_midibert, drums=drums, fidelity=fidelity
+        )
+        encoding = as_encoding(encoding, options)
+        settings = {"encoding": encoding.settings, **options._asdict()}
+        super().__init__({"counts": State(torch.int64, "sum")}, settings, **kwargs)
+        self._encoding, self._options = encoding, options
 
     def update(self, pieces: Any) -> None:
         """Add pieces.
@@ -53,6 +61,7 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
             pieces: A path, bytes, a symusic `Score` or (notes, 4) CP ids; a list of those; or a padded
                 (pieces, notes, 4) batch of CP ids.
         """
+        self._encoding.check_unchanged()
         if isinstance(pieces, Tensor | np.ndarray) and pieces.ndim == 3:
             pieces = list(as_integers("pieces", pieces).cpu())
         elif not isinstance(pieces, list | tuple) and not hasattr(pieces, "__next__"):
@@ -61,20 +70,23 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
             self._accumulate(counts=torch.tensor(LengthCounts.total(counts)))
 
     def _count(self, piece: Any) -> LengthCounts:
-        if not isinstance(piece, Tensor | np.ndarray):
-            return self.counter.of_source(piece)
-        if piece.ndim != 2:
-            raise ValueError(f"A piece's ids must be (notes, 4), but are {tuple(piece.shape)}.")
-        return self.counter.of_notes(Notes(without_padding(as_integers("pieces", piece).cpu().numpy())))
+        if isinstance(piece, Tensor | np.ndarray):
+            if piece.ndim != 2:
+                raise ValueError(f"A piece's ids must be (notes, 4), but are {tuple(piece.shape)}.")
+            piece = as_integers("pieces", piece).cpu().numpy()
+        return count_piece(self._options.read(piece), self._encoding, self._options)
+
+    def _counts(self) -> LengthCounts:
+        return LengthCounts(*self._total("counts").tolist())
 
     def _value(self) -> Tensor:
-        return torch.tensor(self._summary().steps_per_piece, dtype=torch.float64)
+        counts = self._counts()
+        return torch.tensor(counts.steps / counts.pieces, dtype=torch.float64)
 
     def _summary(self) -> EncodingLengthSummary:
-        return summarise_lengths(self.counter, LengthCounts(*self._total("counts").tolist()))
+        return summarise_lengths(self._counts(), self._encoding, self._options)
 
     def _migrated(self, name: str, part: Tensor) -> Tensor:
-        """Format 1 ends with the drum and moved notes. It did not count what a miditok tokenizer drops."""
         if len(part) == len(LengthCounts._fields):
             return part
-        return torch.cat([part, part[-2:-1] * isinstance(self.counter.encoding, str)])
+        return part.new_tensor(from_released_counts(part.tolist(), self._encoding))

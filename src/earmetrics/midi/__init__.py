@@ -1,26 +1,6 @@
-"""The CP and Measure encodings of MIDI, of Araki, Mori and Tamura, and the model that takes them."""
+"""The CP and Measure encodings of MIDI, of Araki, Mori and Tamura, the model that takes them, and their comparison."""
 
-from earmetrics.midi.batching import Windows, length_buckets, windows
-from earmetrics.midi.bert import BertSize, MidiBert
-from earmetrics.midi.encodings import decode, encode, real_notes
-from earmetrics.midi.heads import MaskedNoteModel, SequenceClassifier, mask_notes
-from earmetrics.midi.reading import read
-from earmetrics.midi.vocabulary import MASK, PAD, VOCABULARY
+import lazy_loader
 
-__all__ = [
-    "MASK",
-    "PAD",
-    "VOCABULARY",
-    "BertSize",
-    "MaskedNoteModel",
-    "MidiBert",
-    "SequenceClassifier",
-    "Windows",
-    "decode",
-    "encode",
-    "length_buckets",
-    "mask_notes",
-    "read",
-    "real_notes",
-    "windows",
-]
+# The names in __init__.pyi load on first use, so that comparing encodings does not wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -44,9 +44,10 @@ def encode(
 def decode(ids: Tensor) -> Any:
     """Turn one piece's CP or Measure ids, padded or in windows, into a symusic `Score`.
 
-    The ids hold no tempo, velocity, instrument or empty bar, so the score is one piano at 120 beats a minute.
+    The ids hold no tempo, velocity, instrument or empty bar, so the score is a piano at 120 beats a minute. Notes of
+    one pitch that overlap go to separate tracks, so that a file written from the score encodes to the same ids.
     """
-    return to_score(without_padding(as_integers("ids", ids).cpu().numpy()))
+    return to_score(without_padding(as_integers("ids", ids).cpu().numpy()), separate_overlaps=True)
 
 
 def real_notes(ids: Tensor) -> Tensor:

@@ -1,22 +1,26 @@
-"""Counts the steps and windows that a piece takes in an encoding."""
+"""Counts the steps and windows that a piece takes in an encoding, and the notes that survive it."""
 
+import os
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from earmetrics.checks import check_choice, check_integer
-from earmetrics.midi.reading import Source, name_of, read
-from earmetrics.midi.vocabulary import Notes, note_ids, to_score
+from earmetrics.midi.built_in import BUILT_IN, BuiltInEncoding
+from earmetrics.midi.pieces import Piece
+from earmetrics.midi.reading import Source
+from earmetrics.midi.tokenizer_loading import load_tokenizer
+from earmetrics.midi.tokenizers import TokenizerEncoding
 
-ENCODINGS = ("cp", "measure", "remi")
-# miditok has one such token for each note.
-_NOTE_TOKENS = ("Pitch_", "PitchDrum_", "NoteOn_", "DrumOn_", "PitchIntervalTime_", "PitchIntervalChord_")
+Encoding = BuiltInEncoding | TokenizerEncoding
+ERROR_UNITS_PER_BEAT = 10**9  # As an integer, the sum does not depend on the order of the pieces.
 
 
 class LengthCounts(NamedTuple):
-    """Counts that add up over pieces. Attention is the sum of the squares of the windows' real lengths."""
+    """Counts that add up over pieces. Attention is the sum of the squares of the windows' real lengths.
+
+    0.1.0 saved the first nine. The later ones come with the number of pieces that they cover, so a sum that includes
+    other pieces is known to be incomplete.
+    """
 
     pieces: int
     notes: int
@@ -27,65 +31,88 @@ class LengthCounts(NamedTuple):
     cp_attention: int
     drum_notes: int
     moved_notes: int
-    dropped_notes: int
+    pieces_with_dropped: int = 0
+    dropped_notes: int = 0
+    decoded_pieces: int = 0
+    given_notes: int = 0
+    surviving_notes: int = 0
+    onset_error: int = 0
 
     @classmethod
     def total(cls, counts: Iterable["LengthCounts"]) -> "LengthCounts":
         return cls(*map(sum, zip(*counts, strict=True)))
 
 
-class LengthCounter(NamedTuple):
-    """Build one with `length_counter`, which checks it."""
+class LengthOptions(NamedTuple):
+    """Build one with `length_options`, which checks it."""
 
-    encoding: Any
     notes_per_step: int
     window: int
     exact_midibert: bool
+    drums: bool
+    fidelity: bool
 
-    def of_source(self, source: Source) -> LengthCounts:
-        score = read(source)
-        return self.of_notes(note_ids(score, name_of(source), self.exact_midibert), score)
-
-    def of_notes(self, notes: Notes, score: Any = None) -> LengthCounts:
-        count = len(notes.ids)
-        if isinstance(self.encoding, str):
-            encoded, sequences, dropped = count, [self._steps(notes.ids)], notes.drums
-        else:
-            encoded, sequences = self._tokenize(to_score(notes.ids) if score is None else score)
-            dropped = count + notes.drums - encoded
-        costs = (*self._window_costs(sequences), *self._window_costs([count]))
-        return LengthCounts(1, encoded, sum(sequences), *costs, notes.drums, notes.moved, dropped)
-
-    def _steps(self, ids: np.ndarray) -> int:
-        if self.encoding != "remi":
-            return -(-len(ids) // (1 if self.encoding == "cp" else self.notes_per_step))
-        # A token for each bar and each onset, and two for each note.
-        new_bar = ids[:, 0] == 0
-        new_onset = new_bar | (np.diff(ids[:, 1], prepend=-1) != 0)
-        return int(new_bar.sum() + new_onset.sum()) + 2 * len(ids)
-
-    def _tokenize(self, score: Any) -> tuple[int, list[int]]:
-        """The notes that a miditok tokenizer keeps, and the length of each sequence that it makes."""
-        prepared = self.encoding.preprocess_score(score)
-        if not prepared.note_num():
-            return 0, []
-        result = self.encoding.encode(prepared, no_preprocess_score=True)
-        sequences = result if isinstance(result, list) else [result]
-        # The tokens are counted, not the score's notes: Octuple, for one, stops after 60 bars.
-        tokens = chain.from_iterable(sequence.tokens for sequence in sequences)
-        fields = chain.from_iterable(tokens) if self.encoding.is_multi_voc else tokens
-        return sum(field.startswith(_NOTE_TOKENS) for field in fields), [len(sequence.ids) for sequence in sequences]
-
-    def _window_costs(self, sequences: list[int]) -> tuple[int, int]:
-        cuts = [divmod(steps, self.window) for steps in sequences]
-        windows = sum(full + (rest > 0) for full, rest in cuts)
-        return windows, sum(full * self.window**2 + rest**2 for full, rest in cuts)
+    def read(self, source: Source) -> Piece:
+        # MidiBERT encodes drums as pitches, so the same notes include them.
+        return Piece(source, exact_midibert=self.exact_midibert, drums=self.drums or self.exact_midibert)
 
 
-def length_counter(encoding: Any, notes_per_step: int, window: int, exact_midibert: bool) -> LengthCounter:
-    if not hasattr(encoding, "preprocess_score"):
-        check_choice("encoding", encoding, ENCODINGS)
+def length_options(
+    *, notes_per_step: int, window: int, exact_midibert: bool, drums: bool, fidelity: bool
+) -> LengthOptions:
     check_integer("notes_per_step", notes_per_step, 1, 1024)
     check_integer("window", window, 1, 2**24)
-    check_choice("exact_midibert", exact_midibert, (True, False))
-    return LengthCounter(encoding, int(notes_per_step), int(window), exact_midibert)
+    for name, value in (("exact_midibert", exact_midibert), ("drums", drums), ("fidelity", fidelity)):
+        check_choice(name, value, (True, False))
+    return LengthOptions(int(notes_per_step), int(window), bool(exact_midibert), bool(drums), bool(fidelity))
+
+
+def as_encoding(encoding: Any, options: LengthOptions) -> Encoding:
+    if isinstance(encoding, str) and encoding in BUILT_IN:
+        return BuiltInEncoding(encoding, options.notes_per_step)
+    if isinstance(encoding, str | os.PathLike):
+        return TokenizerEncoding(load_tokenizer(encoding))
+    if isinstance(encoding, type) or not hasattr(encoding, "preprocess_score"):
+        raise ValueError(f"`encoding` must be a name, a path or a miditok tokenizer, but got {encoding!r}.")
+    return TokenizerEncoding(encoding)
+
+
+def count_piece(piece: Piece, encoding: Encoding, options: LengthOptions) -> LengthCounts:
+    notes, sequences, survival = encoding.encode(piece, fidelity=options.fidelity)
+    windows, attention = _window_costs(sequences, options.window)
+    # CP is charged for the notes that this encoding holds, so that dropping notes does not look like a saving.
+    cp_windows, cp_attention = _window_costs([notes], options.window)
+    return LengthCounts(
+        pieces=1,
+        notes=notes,
+        steps=sum(sequences),
+        windows=windows,
+        attention=attention,
+        cp_windows=cp_windows,
+        cp_attention=cp_attention,
+        drum_notes=piece.notes.drums,
+        moved_notes=piece.notes.moved,
+        pieces_with_dropped=1,
+        dropped_notes=len(piece.notes.ids) + piece.notes.drums - notes,
+        decoded_pieces=int(survival is not None),
+        given_notes=piece.given_notes,
+        surviving_notes=survival.notes if survival else 0,
+        onset_error=round(survival.error * ERROR_UNITS_PER_BEAT) if survival else 0,
+    )
+
+
+def from_released_counts(saved: list[int], encoding: Encoding) -> LengthCounts:
+    """0.1.0 did not count dropped notes. The built-in encodings drop the drums and no others, so theirs are known."""
+    counts = LengthCounts(*saved)
+    if isinstance(encoding, BuiltInEncoding):
+        return counts._replace(pieces_with_dropped=counts.pieces, dropped_notes=counts.drum_notes)
+    return counts
+
+
+def _window_costs(sequences: list[int], window: int) -> tuple[int, int]:
+    windows = attention = 0
+    for steps in sequences:
+        full, rest = divmod(steps, window)
+        windows += full + (rest > 0)
+        attention += full * window**2 + rest**2
+    return windows, attention

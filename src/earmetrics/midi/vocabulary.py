@@ -1,5 +1,6 @@
 """A score as one row of ids per note, in the vocabulary of MidiBERT-Piano, of Chou et al."""
 
+import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,17 @@ MASK = (3, 17, 87, 65)
 _LOWEST, _HIGHEST = 22, 107
 _POSITIONS_PER_BEAT, _POSITIONS_PER_BAR, _DURATIONS_PER_BEAT, _DURATIONS = 4, 16, 8, 64
 _MIDIBERT_RESOLUTION = 480
+_MOST_TRACKS = 2**16 - 1  # A MIDI header counts them in two bytes.
 
 
 class Notes(NamedTuple):
-    """(notes, 4) ids, and how many notes were left out as drums, or moved by octaves."""
+    """(notes, 4) ids, and how many notes were left out as drums, or moved by octaves.
+
+    `shifts` holds how far the grid moves each note that decodes as itself, in beats: not a drum, nor a moved note.
+    """
 
     ids: np.ndarray
+    shifts: np.ndarray
     drums: int = 0
     moved: int = 0
 
@@ -27,7 +33,7 @@ def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
     sizes = [len(track["time"]) for track in tracks]
     drums = score.note_num() - sum(sizes)
     if not sum(sizes):
-        return Notes(np.empty((0, 4), np.int64), drums)
+        return Notes(np.empty((0, 4), np.int64), np.empty(0), drums)
     onset, length, pitch = (
         np.concatenate([track[field] for track in tracks], dtype=np.int64) for field in ("time", "duration", "pitch")
     )
@@ -40,7 +46,9 @@ def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
             raise ValueError(f"{name} has the pitch {pitch[outside][0]}; MidiBERT takes {_LOWEST} to {_HIGHEST} only.")
         low, high = _LOWEST + (pitch - _LOWEST) % 12, _HIGHEST - (_HIGHEST - pitch) % 12
         pitch = np.where(outside, np.where(pitch < _LOWEST, low, high), pitch)
+    altered = outside
     if exact_midibert:
+        altered = np.repeat([track.is_drum for track in score.tracks], sizes)
         order = np.lexsort([pitch, np.repeat(np.arange(len(sizes)), sizes), onset])
         # MidiBERT's grid stops short of the last onset.
         step = np.minimum(step, max(onset.max() - 1, 0) * _POSITIONS_PER_BEAT // resolution)
@@ -50,7 +58,8 @@ def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
     bar, position = np.divmod(step[order], _POSITIONS_PER_BAR)
     ids = np.zeros((len(order), 4), np.int64)
     ids[1:, 0], ids[:, 1], ids[:, 2], ids[:, 3] = bar[1:] == bar[:-1], position, pitch[order] - _LOWEST, duration[order]
-    return Notes(ids, drums, moved)
+    shifts = (step * (resolution / _POSITIONS_PER_BEAT) - onset) / score.tpq
+    return Notes(ids, shifts[~altered], drums, moved)
 
 
 def _nearest(numerator: np.ndarray, denominator: int) -> np.ndarray:
@@ -69,19 +78,43 @@ def without_padding(ids: np.ndarray) -> np.ndarray:
     return notes
 
 
-def to_score(notes: np.ndarray) -> Any:
+def to_score(notes: np.ndarray, *, separate_overlaps: bool = False) -> Any:
+    """A piano score of (notes, 4) ids, in one track, or in as few as keep the notes of each pitch from overlapping."""
     from symusic import Note, Score, Tempo, TimeSignature, Track
 
     bar = np.cumsum(notes[:, 0] == 0)
     step = (bar - bar[:1]) * _POSITIONS_PER_BAR + notes[:, 1]
-    score, track = Score(_MIDIBERT_RESOLUTION), Track()
-    track.notes = Note.from_numpy(
-        (step * (_MIDIBERT_RESOLUTION // _POSITIONS_PER_BEAT)).astype(np.int32),
-        ((notes[:, 3] + 1) * (_MIDIBERT_RESOLUTION // _DURATIONS_PER_BEAT)).astype(np.int32),
-        (notes[:, 2] + _LOWEST).astype(np.int8),
-        np.full(len(notes), 64, np.int8),
-    )
-    score.tracks.append(track)
+    onset = (step * (_MIDIBERT_RESOLUTION // _POSITIONS_PER_BEAT)).astype(np.int32)
+    length = ((notes[:, 3] + 1) * (_MIDIBERT_RESOLUTION // _DURATIONS_PER_BEAT)).astype(np.int32)
+    pitch = (notes[:, 2] + _LOWEST).astype(np.int8)
+    track_of = _tracks_without_overlaps(onset, onset + length, pitch) if separate_overlaps else np.zeros_like(onset)
+    score = Score(_MIDIBERT_RESOLUTION)
+    for rows in np.split(np.argsort(track_of, kind="stable"), np.bincount(track_of).cumsum()[:-1]):
+        track = Track()
+        track.notes = Note.from_numpy(onset[rows], length[rows], pitch[rows], np.full(len(rows), 64, np.int8))
+        score.tracks.append(track)
     score.tempos.append(Tempo(0, 120))
     score.time_signatures.append(TimeSignature(0, 4, 4))
     return score
+
+
+def _tracks_without_overlaps(onset: np.ndarray, end: np.ndarray, pitch: np.ndarray) -> np.ndarray:
+    """The first track in which each note's pitch is silent. A note-off does not say which note of its pitch it ends."""
+    order = np.lexsort([onset, pitch])
+    # On one line, with the pitches far apart, no two pitches overlap.
+    starts, stops = (ticks[order] + (pitch[order].astype(np.int64) << 32) for ticks in (onset, end))
+    overlaps = np.flatnonzero(starts[1:] < np.maximum.accumulate(stops)[:-1])
+    involved = np.union1d(overlaps, overlaps + 1)
+    chosen: list[int] = []
+    sounding: list[tuple[int, int]] = []
+    free: list[int] = []
+    for start, stop in zip(starts[involved].tolist(), stops[involved].tolist(), strict=True):
+        while sounding and sounding[0][0] <= start:
+            heapq.heappush(free, heapq.heappop(sounding)[1])
+        chosen.append(heapq.heappop(free) if free else len(sounding))
+        heapq.heappush(sounding, (stop, chosen[-1]))
+        if len(sounding) > _MOST_TRACKS:
+            raise ValueError(f"Over {_MOST_TRACKS} notes of pitch {start >> 32} sound at once, which MIDI cannot hold.")
+    tracks = np.zeros(len(order), np.int64)
+    tracks[order[involved]] = chosen
+    return tracks

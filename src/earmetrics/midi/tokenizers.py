@@ -1,0 +1,137 @@
+"""A miditok tokenizer as an encoding to be measured."""
+
+import hashlib
+import json
+import warnings
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from earmetrics.midi.aspects import kept_aspects
+from earmetrics.midi.matching import Survival, onsets_of, survival
+from earmetrics.midi.pieces import Encoded, Piece
+
+# miditok has one such token for each note.
+_NOTE_TOKENS = ("Pitch_", "PitchDrum_", "NoteOn_", "DrumOn_", "PitchIntervalTime_", "PitchIntervalChord_")
+_LONGEST_SHOWN = 30
+
+
+class TokenizerEncoding:
+    """`fields` holds the size of the vocabulary of each id in a step, and `settings` identifies it in plain values."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer, self.name = tokenizer, type(tokenizer).__name__
+        self.fields = _fields(tokenizer)
+        saved, options = tokenizer.to_dict(), _changed_options(tokenizer)
+        # Saving and loading changes the last digit of Unigram's scores.
+        model = json.loads(saved.get("_model", "{}"), parse_float=lambda text: round(float(text), 6)).get("model")
+        learnt = [model["vocab"], model.get("merges")] if model else None
+        self.settings = {"tokenizer": self.name, "options": options, "vocabulary": _digest([tokenizer.vocab, learnt])}
+        self.label = self.name
+        if options:
+            self.label += ":" + ",".join(f"{name}={_shown(value)}" for name, value in options.items())
+        if model:
+            self.label += f" + {model['type']} #{_digest(learnt)[:6]}"
+
+    def check_unchanged(self) -> None:
+        if _fields(self.tokenizer) != self.fields:
+            raise ValueError(f"This {self.name}'s vocabulary has changed. Train it first, and then make the metric.")
+
+    def encode(self, piece: Piece, *, fidelity: bool) -> Encoded:
+        try:
+            return self._encode(piece, fidelity)
+        except (LookupError, ValueError, ArithmeticError, RuntimeError) as error:
+            raise ValueError(f"{piece.name} fails in miditok's {self.label}: {error!r}") from error
+
+    @cached_property
+    def aspects(self) -> dict[str, bool]:
+        config = self.tokenizer.config
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They would be about a piece that the user never gave.
+            return kept_aspects(
+                lambda score: self._decode(self.tokenizer.encode(score)),
+                pitch=sum(config.pitch_range) // 2,
+                drum=sum(config.drums_pitch_range) // 2,
+            )
+
+    def _encode(self, piece: Piece, fidelity: bool) -> Encoded:
+        from symusic import Tempo
+
+        prepared = self.tokenizer.preprocess_score(piece.score)
+        if not prepared.note_num():
+            return Encoded(0, [], Survival(0, 0.0) if fidelity else None)
+        if not len(prepared.tempos):  # MuMIDI fails without one, and this is MIDI's default.
+            prepared.tempos.append(Tempo(0, 120))
+        result = self.tokenizer.encode(prepared, no_preprocess_score=True)
+        sequences = _as_list(result)
+        # BEAT has a pitch token for each beat in which a pitch sounds, so only decoding tells its notes.
+        has_patterns = _miditok_class(self.tokenizer).__name__ == "BEAT"
+        decoded = onsets_of(self._decode(result)) if fidelity or has_patterns else None
+        return Encoded(
+            notes=len(decoded.keys) if decoded and has_patterns else self._note_tokens(sequences),
+            sequences=[len(sequence.ids) for sequence in sequences],
+            survival=survival(piece.onsets, decoded) if decoded and fidelity else None,
+        )
+
+    def _note_tokens(self, sequences: list[Any]) -> int:
+        """The tokens are counted, not the score's notes: Octuple, for one, stops after 60 bars."""
+        tokens = chain.from_iterable(sequence.tokens for sequence in sequences)
+        fields = chain.from_iterable(tokens) if self.tokenizer.is_multi_voc else tokens
+        return sum(field.startswith(_NOTE_TOKENS) for field in fields)
+
+    def _decode(self, result: Any) -> Any:
+        """From the ids alone, which are all that a model sees."""
+        from miditok import TokSequence
+        from symusic import Score
+
+        def bare(sequence: Any) -> Any:
+            return TokSequence(ids=sequence.ids, are_ids_encoded=sequence.are_ids_encoded)
+
+        # Octuple gives a track that starts past its last bar an empty sequence, and then fails on it.
+        sequences = [bare(sequence) for sequence in _as_list(result) if sequence.ids]
+        if not sequences:
+            return Score()
+        return self.tokenizer.decode(sequences if isinstance(result, list) else sequences[0])
+
+
+def _as_list(result: Any) -> list[Any]:
+    """miditok gives one sequence, or one for each track."""
+    return result if isinstance(result, list) else [result]
+
+
+def _fields(tokenizer: Any) -> tuple[int, ...]:
+    return tuple(tokenizer.len) if tokenizer.is_multi_voc else (len(tokenizer),)
+
+
+def _miditok_class(tokenizer: Any) -> type:
+    return next(kind for kind in type(tokenizer).__mro__ if kind.__module__.startswith("miditok."))
+
+
+def _changed_options(tokenizer: Any) -> dict[str, Any]:
+    """Those that differ from the class's defaults, so that an option that a later miditok adds changes nothing."""
+    from miditok import TokenizerConfig
+
+    try:
+        defaults = _options(_miditok_class(tokenizer)().config)
+    except (KeyError, ValueError, TypeError, NotImplementedError):  # MMM and PerTok cannot do without options.
+        defaults = _options(TokenizerConfig())
+    return {name: value for name, value in _options(tokenizer.config).items() if value != defaults.get(name)}
+
+
+def _options(config: Any) -> dict[str, Any]:
+    options = config.to_dict(serialize=True)
+    options |= options.pop("additional_params")
+    for name in ("programs", "use_note_duration_programs"):  # Sets, which come in any order.
+        options[name] = sorted(options[name])
+    # Training a Unigram model adds a twin of each.
+    options["special_tokens"] = [token for token in options["special_tokens"] if not token.endswith("-unigram")]
+    return json.loads(json.dumps(dict(sorted(options.items())), default=str))
+
+
+def _shown(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return text if len(text) <= _LONGEST_SHOWN else f"#{_digest(value)[:6]}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
