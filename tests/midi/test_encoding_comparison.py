@@ -119,7 +119,9 @@ def test_midiberts_grid_is_judged_in_the_files_own_ticks():
         ("REMI", "velocity rests"),
         ("REMI:use_velocities=false,use_tempos=true,pitch_range=(70,90)", "tempo rests"),
         ("Octuple:use_programs=true,use_tempos=true", "velocity tempo instruments drums rests"),
-        ("TSD:use_programs=true,programs=[0,40]", "velocity instruments rests"),
+        ("TSD:use_programs=true,programs=[24,33]", "velocity instruments rests"),
+        ("TSD:use_programs=true,programs=[-1]", "velocity drums rests"),
+        ("Octuple:max_bar_embedding=4", "velocity"),
         ("Structured", "velocity"),
     ],
 )

@@ -3,18 +3,19 @@
 The user's pieces could not show it: a piano corpus has no second instrument and no drums to lose.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 ASPECTS = ("velocity", "tempo", "instruments", "drums", "rests")
 _TICKS = 480
-_VIOLIN, _SNARE = 40, 38
 _AFTER_REST = 40  # In beats: nine empty bars after the other notes.
 
 
-def kept_aspects(round_trip: Callable[[Any], Any], pitch: int = 60, drum: int = _SNARE) -> dict[str, bool]:
-    """`round_trip` encodes a score and decodes it. `pitch` and `drum` must be within the encoding's ranges."""
-    decoded = round_trip(_test_piece(pitch, drum))
+def kept_aspects(
+    round_trip: Callable[[Any], Any], *, pitch: int = 60, drum: int = 38, programs: Sequence[int] = (0, 1)
+) -> dict[str, bool]:
+    """`round_trip` encodes a score and decodes it. The pitch, drum and programs must be ones that it takes."""
+    decoded = round_trip(_test_piece(pitch, drum, programs))
     tracks = [track for track in decoded.tracks if len(track.notes)]
     notes = [note for track in tracks for note in track.notes]
     return {
@@ -26,12 +27,12 @@ def kept_aspects(round_trip: Callable[[Any], Any], pitch: int = 60, drum: int = 
     }
 
 
-def _test_piece(pitch: int, drum: int) -> Any:
+def _test_piece(pitch: int, drum: int, programs: Sequence[int]) -> Any:
     from symusic import Note, Score, Tempo, Track
 
     score = Score(_TICKS)
     score.tempos.extend([Tempo(0, 50), Tempo(_TICKS, 200)])
-    for track in (Track(), Track(program=_VIOLIN), Track(is_drum=True)):
+    for track in (*(Track(program=program) for program in programs), Track(is_drum=True)):
         for beat, velocity in ((0, 20), (1, 120), (_AFTER_REST, 120)):
             track.notes.append(Note(beat * _TICKS, _TICKS // 2, drum if track.is_drum else pitch, velocity))
         score.tracks.append(track)

@@ -48,7 +48,7 @@ class EncodingLengthSummary:
         onset_error: The mean absolute error of those notes' onsets, in beats. It needs `fidelity=True`.
         keeps_velocity: Whether a soft and a loud note still differ once decoded.
         keeps_tempo: Likewise for two tempi.
-        keeps_instruments: Likewise for a piano and a violin.
+        keeps_instruments: Likewise for two instruments.
         keeps_drums: Whether drums decode as drums.
         keeps_rests: Whether a rest of nine bars keeps its length.
     """

@@ -13,6 +13,7 @@ from earmetrics.midi.pieces import Encoded, Piece
 
 # miditok has one such token for each note.
 _NOTE_TOKENS = ("Pitch_", "PitchDrum_", "NoteOn_", "DrumOn_", "PitchIntervalTime_", "PitchIntervalChord_")
+_DRUMS = -1  # Among miditok's programs.
 _LONGEST_SHOWN = 30
 
 
@@ -52,6 +53,7 @@ class TokenizerEncoding:
                 lambda score: self._decode(self.tokenizer.encode(score)),
                 pitch=sum(config.pitch_range) // 2,
                 drum=sum(config.drums_pitch_range) // 2,
+                programs=sorted(set(config.programs) - {_DRUMS})[:2],
             )
 
     def _encode(self, piece: Piece, fidelity: bool) -> Encoded:
