@@ -1,22 +1,26 @@
 """The scripts for the papers' numbers, on small folders in the published layouts."""
 
 import json
-import shutil
+import re
 
+import audio_bert_score_paper
 import baselines
 import concentration_paper
 import helicality_paper
 import listeners
 import measure_paper
+import numpy as np
 import pytest
 import rated_sets
 import soundfile
 import torch
-from scipy.stats import pearsonr
+from jobs.harness import Job, Side, run_job
+from scipy.stats import pearsonr, spearmanr
 from scores import random_score
 from seeded import noise
 from toys import save_musicgen
 
+from earmetrics import read_ratings
 from earmetrics.functional import audio_bert_score
 
 
@@ -47,25 +51,38 @@ def test_text_to_audio_sets(name, tmp_path, toy_speech, capsys, monkeypatch):
     assert [file.name for file in rated.references[::2]] == ["clip.0.wav", "clip.2.wav", "clip.3.wav"]
     assert (rated.systems, rated.texts[0]) == (["AudioGen", "tangoflux"] * 3, "a dog, barking")
 
+    monkeypatch.setitem(baselines.BASELINES, "Louder", lambda rated: [np.std(clip) for clip, _ in baselines.pairs(rated)])
     monkeypatch.setitem(baselines.BASELINES, "PAM", lambda _: __import__("absent_library"))
-    listeners.main([name, str(tmp_path), "--extractors", str(toy_speech), "byol-a", "--baselines", "SI-SDR", "PAM"])
+    audio_bert_score_paper.main(
+        [name, str(tmp_path), "--extractors", str(toy_speech), "byol-a", "--baselines", "Louder", "PAM"]
+    )
     output = capsys.readouterr().out
     expected = pearsonr(
         audio_bert_score(rated.generated, rated.references, extractor=toy_speech).f1, rated.ratings["OVL"]
     )[0]
     assert [float(cell.split()[0]) for cell in row_of(output, "layer 3")[:2]] == pytest.approx([expected] * 2, abs=2e-3)
     assert "not run: ModuleNotFoundError" in row_of(output, "| PAM")[0]
+    assert float(row_of(output, "Louder")[0].split()[0]) < -0.9
     assert "licence" in row_of(output, "byol-a")[0]
 
 
-def test_codec_study(data, tmp_path, toy_speech, capsys):
-    lines = (data / "codec-mushra/ratings.csv").read_text().splitlines()[: 1 + 5 * 7]
-    (tmp_path / "ratings.csv").write_text("\n".join(lines))
-    for k in range(1, 6):
-        shutil.copytree(data / f"codec-mushra/stim_{k:02}", tmp_path / f"stim_{k:02}")
-    listeners.main(["codec-mushra", str(tmp_path), "--extractors", str(toy_speech), "--baselines", "SI-SDR"])
-    output = capsys.readouterr().out
-    assert float(row_of(output, "Lyra 6")[2]) > 20 > float(row_of(output, "AudioDec")[2])
+def test_the_listening_benchmark(data, tmp_path, capsys):
+    options = ["--data", str(data), "--tests", "sisec", "--scores", str(tmp_path), "--metrics", "cochlea", "absent"]
+    listeners.main(options)
+    output, table = capsys.readouterr().out, read_ratings(data / "listeners/separation-sisec/ratings.csv")
+    scores, references = audio_bert_score(*table[:2], extractor="cochlea").f1.numpy(), np.array(table.references)
+    within = [spearmanr(scores[references == r], np.array(table.values)[references == r])[0] for r in set(references)]
+    value, low, high = map(float, re.findall(r"[\d.]+", row_of(output, "cochlea")[0]))
+    assert low < value == pytest.approx(np.mean(within), abs=0.011)
+    assert value < high
+    assert "absent: not run" in output
+
+
+def test_a_peer_that_disagrees_stops_the_speed_benchmark():
+    job = Job("Sum", [Side("function", lambda: [1, 2])], [Side("peer", lambda: [1.001], scale=2)], tolerance=0.01)
+    assert run_job(job)[0][0][3::3] == ["peer (scaled)", "1e-03"]
+    with pytest.raises(AssertionError, match="peer differs"):
+        run_job(job._replace(tolerance=1e-4))
 
 
 def test_helicality_tables(tmp_path, capsys):

@@ -6,3 +6,4 @@ __version__ = "0.2.0"
 
 # The names in __init__.pyi load on first use, so that `earmetrics --help` does not wait for torch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__.remove("lightning")  # It needs Lightning, which is optional.

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from cases import CASES, fed
 from seeded import noise
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from earmetrics import EncodingThroughput, Helicality, TokenConcentration
 
@@ -103,9 +103,29 @@ def lightning_loops(rank):
         assert logged == pytest.approx(expected)
 
 
+class Padded(lightning.LightningModule):
+    """Five items on two ranks, so that Lightning's sampler repeats one."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.metric = torch.nn.Parameter(torch.zeros(1)), CASES["AudioBERTScore"].make()
+
+    def validation_step(self, batch, _):
+        preds, target, ids = batch
+        self.metric.update(preds, target, ids=ids)
+        self.log("score", self.metric)
+
+
+def repeated_items(_):
+    preds, target = CASES["AudioBERTScore"].batch(3)
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", logger=False, enable_progress_bar=False)
+    (logged,) = trainer.validate(Padded(), DataLoader(TensorDataset(preds, target, torch.arange(5)), 2), verbose=False)
+    assert logged["score"] == pytest.approx(alone(CASES["AudioBERTScore"], [3]).compute().item())
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
-    for check in (plain_loops, unlike_ranks, lightning_loops):
+    for check in (plain_loops, unlike_ranks, lightning_loops, repeated_items):
         check(dist.get_rank())
     print(f"rank {dist.get_rank()} agrees")
     dist.destroy_process_group()

@@ -154,6 +154,23 @@ def test_callables_that_agree_on_a_silent_batch_never_merge():
     assert metrics.compute()["4"] != metrics.compute()["16"]
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if name != "EncodingThroughput"])
+@pytest.mark.parametrize("as_ids", [torch.tensor, lambda numbers: [f"clip {k}" for k in numbers]])
+def test_items_with_one_id_count_once(name, as_ids):
+    case = CASES[name]
+    metric, expected = fed(case, [2]), fed(case, [2])
+    for seed in (0, 1):
+        count = min(map(len, case.batch(seed)))
+        batch, numbers = [part[:count] for part in case.batch(seed)], [100 * seed + k for k in range(count)]
+        expected.update(*batch)
+        metric.update(*batch, ids=as_ids(numbers))
+        metric.update(*(part[:2] for part in batch), ids=as_ids(numbers[:2]))
+    with pytest.raises(ValueError, match="`ids` must hold one"):
+        metric.update(*batch, ids=[0.5] * count)
+    assert_close(metric.compute(), expected.compute())
+    assert repr(metric.summary()) == repr(expected.summary())
+
+
 def test_merge_state(case):
     metric = fed(case, [0])
     metric.compute()

@@ -35,6 +35,15 @@ def test_networks_even_with_tf32_on(request, name):
         torch.set_float32_matmul_precision("highest")
 
 
+def test_cochlea_and_its_gradient():
+    preds, target = noise(2, 9000).requires_grad_(), noise(2, 12000, seed=2)
+    results = []
+    for device in ("cpu", "cuda"):
+        f1 = audio_bert_score(preds.to(device), target.to(device), extractor="cochlea", sample_rate=16000).f1
+        results.append((f1.cpu(), *torch.autograd.grad(f1.sum(), preds)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-2)
+
+
 def test_reference_arithmetic():
     tokens = noise(300, 48, seed=1), noise(280, 48, seed=2)
     expected = bert_score(*tokens, arithmetic="reference").precision.item()

@@ -104,8 +104,9 @@ def test_the_plain_example(toy_speech):
     assert second["Helicality"] != first["Helicality"]
 
 
-def test_the_demo(tmp_path, capsys):
+def test_the_demo(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("It downloaded."))
     demo.main(["--picture", str(tmp_path / "demo.png")])
-    scores = [float(line.split()[0]) for line in capsys.readouterr().out.splitlines()[1:5]]
-    assert scores[0] == 1 > scores[1] > scores[3]
+    scores = [float(line.split()[0]) for line in capsys.readouterr().out.splitlines()[1:6]]
+    assert scores[0] == 1 >= scores[1] > 0.99 > scores[2] > scores[4]
     assert (tmp_path / "demo.png").exists()

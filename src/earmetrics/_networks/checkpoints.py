@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial, partialmethod
 from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,12 +63,13 @@ def from_hub(name: str, revision: str | None = None, sha256: str | None = None) 
     """The cached folder of a hub model's settings and weights."""
     from huggingface_hub import snapshot_download
 
+    download = partial(snapshot_download, name, revision=revision, tqdm_class=_slow_bar())
     try:
         # The settings come first, so that a download that is cut never leaves weights without them.
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_SETTINGS_FILES))
+        folder = Path(download(allow_patterns=_SETTINGS_FILES))
         for patterns in _WEIGHT_FILES:
             wanted = [*patterns, f"{patterns[0]}.index.json"]
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+            folder = Path(download(allow_patterns=wanted))
             if _weights_in(folder):
                 break
         else:
@@ -77,6 +79,13 @@ def from_hub(name: str, revision: str | None = None, sha256: str | None = None) 
     if sha256 is not None and file_sha256(weight_files(folder)) != sha256:
         raise WeightsError(f"The download in {folder} fails its SHA-256 check. Delete it, or pass `weights=`.")
     return folder
+
+
+def _slow_bar() -> type:
+    """The hub client's progress bar, which stays hidden while a model comes from the cache."""
+    from huggingface_hub.utils import tqdm as bar
+
+    return type("SlowBar", (bar,), {"__init__": partialmethod(bar.__init__, delay=2)})
 
 
 def from_url(url: str, name: str, sha256: str | None = None) -> Path:

@@ -172,14 +172,9 @@ class EarMetric(Metric, Generic[SummaryT]):
             self._migrate(states)
             self._assign({name: list(states.get(name, [])) for name in self._states})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-        self._assign({name: [self._migrated(name, part) for part in getattr(self, name)] for name in self._states})
 
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
-        """Add to a saved state what an earlier release did not record."""
-
-    def _migrated(self, name: str, part: Tensor) -> Tensor:
-        """A part of a saved state, of any release, in today's form."""
-        return part
+        """Bring a saved state, of any release, into today's form. States that it lacks start empty."""
 
     @property
     def _state_device(self) -> torch.device:
@@ -194,8 +189,8 @@ class EarMetric(Metric, Generic[SummaryT]):
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _accumulate(self, **values: Tensor) -> None:
-        """Add to the states, all or none. The tensors must not be the caller's own."""
-        self._merge({name: [value.detach()] for name, value in values.items()})
+        """Add to some of the states, all or none. The tensors must not be the caller's own."""
+        self._merge({name: [values[name].detach()] if name in values else [] for name in self._states})
 
     def _merge(self, incoming: Mapping[str, Any]) -> None:
         self._assign(
@@ -213,11 +208,8 @@ class EarMetric(Metric, Generic[SummaryT]):
         merged: list[Tensor] = []
         for part in parts:
             part = move_and_cast(part, self._state_device, self._states[name].dtype)
-            if merged and part.shape[1:] != merged[-1].shape[1:]:
-                raise ValueError(
-                    f"Each item's {name} must keep the shape {tuple(merged[-1].shape[1:])} "
-                    f"in every batch and on every rank, but got {tuple(part.shape[1:])}."
-                )
+            if merged:
+                check_item_shape(name, merged[-1], part)
             if merged and reduction != "rows":
                 part = (torch.add if reduction == "sum" else torch.maximum)(merged.pop(), part)
             # Joining parts of like size keeps the list logarithmic in the number of updates.
@@ -276,3 +268,11 @@ class EarMetric(Metric, Generic[SummaryT]):
         self._device = fn(torch.zeros(1, device=self.device)).device
         self._assign({name: [part.to(self._state_device) for part in getattr(self, name)] for name in self._states})
         return self
+
+
+def check_item_shape(name: str, held: Tensor, new: Tensor) -> None:
+    if new.shape[1:] != held.shape[1:]:
+        raise ValueError(
+            f"Each item's {name} must keep the shape {tuple(held.shape[1:])} "
+            f"in every batch and on every rank, but got {tuple(new.shape[1:])}."
+        )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from earmetrics._utils.runtime import as_integers
 from earmetrics.metrics.base import EarMetric, State
+from earmetrics.metrics.items import Ids, first_of_each, item_numbers
 from earmetrics.midi.length_summary import EncodingLengthSummary, summarise_lengths
 from earmetrics.midi.lengths import LengthCounts, as_encoding, count_piece, from_released_counts, length_options
 
@@ -51,23 +52,29 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         )
         encoding = as_encoding(encoding, options)
         settings = {"encoding": encoding.settings, **options._asdict()}
-        super().__init__({"counts": State(torch.int64, "sum")}, settings, **kwargs)
+        # A piece with an id may come again, so it keeps a row of its own: that id's number, then its counts.
+        states = {"counts": State(torch.int64, "sum"), "items": State(torch.int64, "rows")}
+        super().__init__(states, settings, **kwargs)
         self._encoding, self._options = encoding, options
 
-    def update(self, pieces: Any) -> None:
+    def update(self, pieces: Any, *, ids: Ids = None) -> None:
         """Add pieces.
 
         Args:
             pieces: A path, bytes, a symusic `Score` or (notes, 4) CP ids; a list of those; or a padded
                 (pieces, notes, 4) batch of CP ids.
+            ids: An integer or string for each piece. Those with the same id count once, on all ranks together.
         """
         self._encoding.check_unchanged()
         if isinstance(pieces, Tensor | np.ndarray) and pieces.ndim == 3:
             pieces = list(as_integers("pieces", pieces).cpu())
         elif not isinstance(pieces, list | tuple) and not hasattr(pieces, "__next__"):
             pieces = [pieces]
-        if counts := [self._count(piece) for piece in pieces]:
+        counts = [self._count(piece) for piece in pieces]
+        if counts and ids is None:
             self._accumulate(counts=torch.tensor(LengthCounts.total(counts)))
+        elif counts:
+            self._accumulate(items=torch.cat([item_numbers(ids, len(counts))[:, None], torch.tensor(counts)], 1))
 
     def _count(self, piece: Any) -> LengthCounts:
         if isinstance(piece, Tensor | np.ndarray):
@@ -77,7 +84,11 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         return count_piece(self._options.read(piece), self._encoding, self._options)
 
     def _counts(self) -> LengthCounts:
-        return LengthCounts(*self._total("counts").tolist())
+        rows = [self._total("counts").tolist()] if self.metric_state["counts"] else []
+        if self.metric_state["items"]:
+            items = self._total("items")
+            rows += items[first_of_each(items[:, 0]), 1:].tolist()
+        return LengthCounts.total(LengthCounts(*row) for row in rows)
 
     def _value(self) -> Tensor:
         counts = self._counts()
@@ -86,7 +97,8 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
     def _summary(self) -> EncodingLengthSummary:
         return summarise_lengths(self._counts(), self._encoding, self._options)
 
-    def _migrated(self, name: str, part: Tensor) -> Tensor:
-        if len(part) == len(LengthCounts._fields):
-            return part
-        return part.new_tensor(from_released_counts(part.tolist(), self._encoding))
+    def _migrate(self, states: dict[str, list[Tensor]]) -> None:
+        if "items" not in states:  # Format 1, which also has fewer counts.
+            states["counts"] = [
+                part.new_tensor(from_released_counts(part.tolist(), self._encoding)) for part in states["counts"]
+            ]

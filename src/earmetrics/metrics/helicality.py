@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ from earmetrics.helix.model import Bounds
 from earmetrics.helix.score import Method, Pitches, fit_layers, fit_options, layered, pitch_numbers, semitones_of
 from earmetrics.helix.summarising import check_scored, summarise_helices
 from earmetrics.helix.summary import HelicalitySummary
-from earmetrics.metrics.base import EarMetric, State
+from earmetrics.metrics.base import EarMetric, State, check_item_shape
+from earmetrics.metrics.items import Ids, first_of_each, item_numbers
 
 
 class Helicality(EarMetric[HelicalitySummary]):
@@ -76,6 +78,8 @@ class Helicality(EarMetric[HelicalitySummary]):
         elif (weights, sample_rate, dtype) != (None, None, torch.float32):
             raise ValueError("`weights`, `sample_rate` and `dtype` need an `extractor`.")
         states = {"features": State(torch.float64, "sum"), "counts": State(torch.int64, "sum")}
+        # A note with an id may come again, so it keeps rows of its own: its features, and its id's number and pitch.
+        states |= {"item_features": State(torch.float64, "rows"), "item_keys": State(torch.int64, "rows")}
         super().__init__(states, settings, network, **kwargs)
         self.pitches, self.options, self.sample_rate = tuple(numbers.tolist()), options, sample_rate
         self.layers: tuple[Layer, ...] = tuple(preset_of(network.options).layers) if network else ()
@@ -85,13 +89,14 @@ class Helicality(EarMetric[HelicalitySummary]):
         """The sample rate that the extractor takes, at which notes need no resampling. It loads the extractor."""
         return self._network.get(self.device).audio_format.sample_rate if self._network else None
 
-    def update(self, features: Audio, pitch: Pitches, lengths: Lengths = None) -> None:
+    def update(self, features: Audio, pitch: Pitches, lengths: Lengths = None, *, ids: Ids = None) -> None:
         """Add notes, in any order. Notes of one pitch are averaged.
 
         Args:
             features: (batch, dim) or (batch, layers, dim). With an extractor, audio in any form of `AudioBERTScore`.
             pitch: Each note's MIDI number.
             lengths: The real number of samples in each clip of a padded batch.
+            ids: An integer or string for each note. Those with the same id count once, on all ranks together.
         """
         if self._network is None and lengths is not None:
             raise ValueError("`lengths` is for audio, which needs an `extractor`.")
@@ -101,25 +106,40 @@ class Helicality(EarMetric[HelicalitySummary]):
         if pitch is None:
             raise ValueError("`pitch` must give each note's MIDI number.")
         numbers = pitch_numbers(pitch, len(notes)).to(self._state_device)
-        members = numbers.new_tensor(self.pitches)[:, None] == numbers
-        if not members.any(0).all():
-            raise ValueError(f"Pitch {numbers[~members.any(0)][0]} is not among `pitches`: {list(self.pitches)}.")
+        items = item_numbers(ids, len(notes)).to(numbers.device)
+        if not (known := torch.isin(numbers, numbers.new_tensor(self.pitches))).all():
+            raise ValueError(f"Pitch {numbers[~known][0]} is not among `pitches`: {list(self.pitches)}.")
         if not len(notes):
             return
         if self._network is not None:
             extractor = self._network.get(self.device)
             clips = load_clips(notes, extractor.audio_format.or_at(self.sample_rate), self.device)
             notes, layers = extractor.pool([clip.samples for clip in clips])
-        # A product, since `index_add` on a GPU adds in an order that varies from run to run.
-        sums = torch.tensordot(members.double(), layered(notes).to(self._state_device), 1)
-        self._accumulate(features=sums, counts=members.sum(1))
+        features = layered(notes).to(self._state_device)
+        for held in (*self.metric_state["features"], *self.metric_state["item_features"]):
+            check_item_shape("features", held, features)
+        if ids is None:
+            sums, counts = self._by_pitch(features, numbers)
+            self._accumulate(features=sums, counts=counts)
+        else:
+            self._accumulate(item_features=features.clone(), item_keys=torch.stack([items, numbers], 1))
         if self._network is not None:
             self.layers = layers
 
+    def _by_pitch(self, features: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pitch's sum and count. It is a product, since `index_add` on a GPU adds in an order that varies."""
+        members = numbers.new_tensor(self.pitches)[:, None] == numbers
+        return torch.tensordot(members.double(), features, 1), members.sum(1)
+
     def _means(self) -> tuple[Tensor, Tensor]:
-        counts = self._total("counts")
+        parts = [(self._total("features"), self._total("counts"))] if self.metric_state["counts"] else []
+        if self.metric_state["item_keys"]:
+            items, numbers = self._total("item_keys").unbind(1)
+            once = first_of_each(items)
+            parts.append(self._by_pitch(self._total("item_features")[once], numbers[once]))
+        sums, counts = (reduce(torch.add, totals) for totals in zip(*parts, strict=True))
         seen = counts > 0
-        means = self._total("features")[seen] / counts[seen, None, None]
+        means = sums[seen] / counts[seen, None, None]
         return means.transpose(0, 1), counts.new_tensor(self.pitches)[seen]
 
     def _value(self) -> Tensor:

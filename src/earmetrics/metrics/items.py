@@ -17,10 +17,8 @@ def item_numbers(ids: Ids, count: int) -> Tensor:
     if ids is None:
         return torch.zeros(count, dtype=torch.int64)
     given = ids.tolist() if hasattr(ids, "tolist") else ids
-    given = [
-        item.item() if hasattr(item, "item") else item
-        for item in (given if np.iterable(given) and not isinstance(given, str) else [given])
-    ]
+    given = given if np.iterable(given) and not isinstance(given, str) else [given]
+    given = [item.item() if hasattr(item, "item") else item for item in given]
     if len(given) != count or not all(isinstance(item, int | str) for item in given):
         raise ValueError(f"`ids` must hold one integer or string for each of {count} items, but got {given[:8]}.")
     digests = (hashlib.blake2b(ascii(item).encode(), digest_size=8).digest() for item in given)

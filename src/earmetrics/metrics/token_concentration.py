@@ -19,6 +19,7 @@ from earmetrics.concentration.summary import TokenConcentrationSummary, summaris
 from earmetrics.concentration.token_grids import token_grids
 from earmetrics.concentration.tokenizers.loading import TokenizerRecipe, tokenizer_recipe
 from earmetrics.metrics.base import EarMetric, State
+from earmetrics.metrics.items import Ids, first_of_each, item_numbers
 
 _MIXED_LABELS = "`labels` must be all strings or all integers, in every batch and on every rank."
 
@@ -86,6 +87,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         states = {
             "tokens": State(recipe.row_dtype if recipe else torch.int64, "rows"),
             "labels": State(torch.int64, "rows"),
+            "items": State(torch.int64, "rows"),
             "label_names": State(torch.uint8, "rows"),
             # Tokens are kept flat. This is (1, codebooks), and only its shape counts.
             "codebook_axis": State(torch.uint8, "max"),
@@ -100,7 +102,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         # Only the network keeps it, or `clone` would copy the user's model.
         return self._network.options if self._network else None
 
-    def update(self, tokens: Audio, labels: Any, lengths: Lengths = None) -> None:
+    def update(self, tokens: Audio, labels: Any, lengths: Lengths = None, *, ids: Ids = None) -> None:
         """Add labelled clips.
 
         Args:
@@ -108,12 +110,13 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
                 With a tokenizer, audio in any form of `AudioBERTScore`.
             labels: A string or an integer for each clip.
             lengths: The real length of each clip of a padded batch: in steps of tokens, or in samples of audio.
+            ids: An integer or string for each clip. Those with the same id count once, on all ranks together.
         """
         if self.recipe is None:
             grids = token_grids(tokens, lengths, self.options)
             labels = checked_labels(labels, len(grids))
             if len(labels):
-                self._add(grids, labels)
+                self._add(grids, labels, ids)
             return
         named = split_batch(tokens, "waveforms", lengths, self.recipe.sample_rate)
         labels = checked_labels(labels, len(named))
@@ -121,16 +124,17 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             tokenizer = self._network.get(self.device)
             clips = load_clips(named, tokenizer.audio_format.or_at(self.recipe.sample_rate), self.device)
             rows = tokenizer.rows([clip.samples for clip in clips])
-            self._add(rows[:, None] if self.recipe.is_of_images else token_grids(rows, None, self.options), labels)
+            self._add(rows[:, None] if self.recipe.is_of_images else token_grids(rows, None, self.options), labels, ids)
 
-    def _add(self, grids: Tensor, labels: np.ndarray) -> None:
+    def _add(self, grids: Tensor, labels: np.ndarray, ids: Ids) -> None:
         """Grids are (clips, codebooks, time), with one more axis for the patches of k-means."""
         batch = {"tokens": grids.flatten(1, 2).clone(), "codebook_axis": torch.zeros(1, grids.shape[1])}
+        batch["items"] = item_numbers(ids, len(labels))
         if labels.dtype == object:
             batch["label_names"] = pack_names(labels)
         else:
             batch["labels"] = torch.tensor(labels)
-        self._merge({name: [batch[name]] if name in batch else [] for name in self._states})
+        self._accumulate(**batch)
 
     def _merge(self, incoming: Mapping[str, Any]) -> None:
         if all(getattr(self, name) or incoming[name] for name in ("labels", "label_names")):
@@ -142,26 +146,28 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             )
         super()._merge(incoming)
 
-    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
-        if f"{prefix}tokens" in state_dict:  # 0.1.0 saved no other states than that and the labels.
-            for name in self._states:
-                state_dict.setdefault(prefix + name, [])
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def _migrate(self, states: dict[str, list[Tensor]]) -> None:
+        states.setdefault("items", [torch.zeros(len(part), dtype=torch.int64) for part in states["tokens"]])
+
+    def _counted(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's row, and which of all the rows those are."""
+        counts = first_of_each(self._total("items"))
+        return self._total("tokens")[counts].numpy(force=True), counts.numpy(force=True)
 
     def _labelled(self) -> LabelledTokens:
         has_numbers, has_names = (bool(getattr(self, name)) for name in ("labels", "label_names"))
         if has_numbers and has_names:
             raise ValueError(_MIXED_LABELS)
         labels = unpack_names(self._total("label_names")) if has_names else self._total("labels").numpy(force=True)
-        rows = self._total("tokens").numpy(force=True)
+        rows, counts = self._counted()
         return LabelledTokens(
-            self.recipe.tokens(rows, self.options.seed) if self.recipe else rows, labels, self.options
+            self.recipe.tokens(rows, self.options.seed) if self.recipe else rows, labels[counts], self.options
         )
 
     def _layout(self) -> Layout:
-        rows = self._total("tokens")
+        rows, _ = self._counted()
         if self.recipe and self.recipe.is_of_images:
-            return self.recipe.image_layout(rows.numpy(force=True))
+            return self.recipe.image_layout(rows)
         codebooks = self._total("codebook_axis").shape[1] if self.metric_state["codebook_axis"] else 1
         return codebook_layout(codebooks, rows.shape[1] // codebooks, self.options.time_bins is not None)
 
