@@ -1,11 +1,10 @@
-"""AudioBERTScore and other metrics against listeners: the tables of Kishi et al., and a study on coded speech."""
+"""AudioBERTScore and other metrics against listeners: the tables of Kishi et al.."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
 from baselines import BASELINES, at_rate, attempt, run_baseline
-from codec_study import study
 from rated_sets import PAPER_PAIRS, READERS
 from tabulate import tabulate
 
@@ -96,21 +95,14 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=READERS)
     parser.add_argument("root", type=Path, help="the set's folder")
-    parser.add_argument("--extractors", nargs="+", metavar="NAME[=WEIGHTS]")
-    parser.add_argument("--baselines", nargs="*", choices=BASELINES)
+    parser.add_argument("--extractors", nargs="+", default=["ast", "atst-frame", "byol-a"], metavar="NAME[=WEIGHTS]")
+    parser.add_argument("--baselines", nargs="*", choices=BASELINES, default=list(BASELINES)[:5])
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args(argv)
-    rated, in_paper = READERS[arguments.set](arguments.root), arguments.set in PAPER
-    speech = [f"openai/whisper-{size}" for size in ("tiny", "base", "small")] + ["facebook/wav2vec2-base-960h"]
-    given = arguments.extractors or (["ast", "atst-frame", "byol-a"] if in_paper else speech)
-    extractors = {name: weights or None for name, _, weights in (text.partition("=") for text in given)}
-    usual = list(BASELINES)[:5] if in_paper else ["MCD", "WARP-Q", "SI-SDR", "STOI", "PESQ"]
-    baselines = usual if arguments.baselines is None else arguments.baselines
-    print(f"{len(rated.generated)} pairs" + (f"; the paper has {PAPER_PAIRS[arguments.set]}" if in_paper else ""))
-    if in_paper:
-        paper_table(PAPER[arguments.set], rated, extractors, baselines, arguments.device)
-    else:
-        study(rated, extractors, baselines, arguments.device)
+    rated = READERS[arguments.set](arguments.root)
+    extractors = {name: weights or None for name, _, weights in (text.partition("=") for text in arguments.extractors)}
+    print(f"{len(rated.generated)} pairs; the paper has {PAPER_PAIRS[arguments.set]}")
+    paper_table(PAPER[arguments.set], rated, extractors, arguments.baselines, arguments.device)
 
 
 if __name__ == "__main__":

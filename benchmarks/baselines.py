@@ -19,11 +19,12 @@ def at_rate(files, rate=16000):
     return [clip.samples for clip in load_clips(split_batch(files, "files"), AudioFormat(rate), torch.device("cpu"))]
 
 
-def pairs(rated, same_length=False, rate=16000):
+def pairs(rated, rate=16000):
+    """Through librosa's resampler, as these metrics' users would have it: torchaudio's leaves images that they hear."""
+    import librosa
+
     for files in zip(rated.generated, rated.references, strict=True):
-        generated, reference = at_rate(files, rate)
-        length = min(len(generated), len(reference)) if same_length else None
-        yield generated[:length].numpy(), reference[:length].numpy()
+        yield tuple(librosa.load(file, sr=rate)[0] for file in files)
 
 
 def texts(rated):
@@ -82,24 +83,6 @@ def stft_loss(rated):
     return [-loss(*batch[:, None, None]).item() for batch in batches]
 
 
-def si_sdr(rated):
-    from torchmetrics.functional.audio import scale_invariant_signal_distortion_ratio
-
-    return [scale_invariant_signal_distortion_ratio(*map(torch.from_numpy, pair)).item() for pair in pairs(rated, True)]
-
-
-def stoi(rated):
-    import pystoi
-
-    return [pystoi.stoi(reference, generated, 16000) for generated, reference in pairs(rated, True)]
-
-
-def pesq(rated):
-    import pesq as library
-
-    return [library.pesq(16000, reference, generated, "wb") for generated, reference in pairs(rated)]
-
-
 @torch.no_grad()
 def laion_clap(rated):
     from transformers import ClapModel, ClapProcessor
@@ -138,9 +121,6 @@ BASELINES = {
     "CLAPScore (LAION)": laion_clap,
     "CLAPScore (MS)": microsoft_clap,
     "PAM": pam,
-    "SI-SDR": si_sdr,
-    "STOI": stoi,
-    "PESQ": pesq,
     "Zimtohrli": zimtohrli,
     "ViSQOL": visqol,
     "STFT loss": stft_loss,

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earmetrics import read_ratings
-
 LOWEST_REFERENCE_RELEVANCE = 3.5
 
 
@@ -49,10 +47,5 @@ def clotho(root):
     return text_to_audio_set(root / "clotho_ovl_rel_test_set.csv", root / "wave_all_16k")
 
 
-def codec_mushra(root):
-    table = read_ratings(root / "ratings.csv")
-    return RatedSet(table.generated, table.references, table.systems, {"MUSHRA": np.array(table.values)})
-
-
-READERS = {"pam": pam, "clotho": clotho, "codec-mushra": codec_mushra}
+READERS = {"pam": pam, "clotho": clotho}
 PAPER_PAIRS = {"pam": 332, "clotho": 324}

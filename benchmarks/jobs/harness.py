@@ -24,6 +24,7 @@ class Side(NamedTuple):
         warm_up: Run once before the clock starts. By default a run too short to hide its first use is repeated.
         tolerance: The most that its numbers may differ from our first side's, if not the job's.
         is_authors: The way of a paper's authors, which is shown apart and is not the peer to beat.
+        expected: Where it computes something else than our defaults do, gives our numbers under its settings.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Side(NamedTuple):
     warm_up: Callable | None = None
     tolerance: float | None = None
     is_authors: bool = False
+    expected: Callable | None = None
 
 
 class Job(NamedTuple):
@@ -83,7 +85,8 @@ def run_job(job):
     gaps = {}
     for side in (*job.ours, *job.peers):
         numbers = results[side.name][1]
-        gaps[side.name] = np.abs(numbers - (expected if side.scale == 1 else expected[: len(numbers)])).max()
+        ours = np.asarray(side.expected(), dtype=float).ravel() if side.expected else expected
+        gaps[side.name] = np.abs(numbers - (ours if side.scale == 1 else ours[: len(numbers)])).max()
         if not gaps[side.name] <= (job.tolerance if side.tolerance is None else side.tolerance):
             raise AssertionError(f"{job.title}: {side.name} differs from {job.ours[0].name} by {gaps[side.name]:.2g}.")
 
