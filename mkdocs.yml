@@ -4,12 +4,15 @@ nav:
   - index.md
   - Metrics:
       - audio-bertscore.md
+      - cochlea.md
+      - distances.md
       - helicality.md
       - token-concentration.md
       - encoding-length.md
       - encoding-throughput.md
   - Using them:
       - training-loops.md
+      - comparing.md
       - command-line.md
       - listeners.md
   - Evidence:

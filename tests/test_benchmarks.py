@@ -51,7 +51,9 @@ def test_text_to_audio_sets(name, tmp_path, toy_speech, capsys, monkeypatch):
     assert [file.name for file in rated.references[::2]] == ["clip.0.wav", "clip.2.wav", "clip.3.wav"]
     assert (rated.systems, rated.texts[0]) == (["AudioGen", "tangoflux"] * 3, "a dog, barking")
 
-    monkeypatch.setitem(baselines.BASELINES, "Louder", lambda rated: [np.std(clip) for clip, _ in baselines.pairs(rated)])
+    monkeypatch.setitem(
+        baselines.BASELINES, "Louder", lambda rated: [np.std(clip) for clip, _ in baselines.pairs(rated)]
+    )
     monkeypatch.setitem(baselines.BASELINES, "PAM", lambda _: __import__("absent_library"))
     audio_bert_score_paper.main(
         [name, str(tmp_path), "--extractors", str(toy_speech), "byol-a", "--baselines", "Louder", "PAM"]

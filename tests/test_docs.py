@@ -4,6 +4,8 @@ import doctest
 import importlib
 import pkgutil
 import re
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,16 @@ from earmetrics.extractors import ast
 ROOT = Path(__file__).parent.parent
 MODULES = [m.name for m in pkgutil.walk_packages(earmetrics.__path__, "earmetrics.") if "__main__" not in m.name]
 PAGES = [page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")] if "```python" in page.read_text("utf-8")]
+RELEASE = "942eefd"
+_TOPICS = (
+    "audio-bertscore",
+    "encoding-length",
+    "encoding-throughput",
+    "helicality",
+    "listeners",
+    "token-concentration",
+)
+RELEASED_PAGES = ["README.md", *(f"docs/{topic}.md" for topic in (*_TOPICS, "training-loops"))]
 
 
 def test_docstrings():
@@ -33,7 +45,18 @@ def twelve_block_ast(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def released(name):
+    done = subprocess.run(["git", "show", f"{RELEASE}:{name}"], cwd=ROOT, capture_output=True, encoding="utf-8")
+    return pytest.skip("the release's commit is not in this copy") if done.returncode else done.stdout
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        *(pytest.param(partial(page.read_text, "utf-8"), id=page.name) for page in PAGES),
+        *(pytest.param(partial(released, name), id=f"0.1.0 {name}") for name in RELEASED_PAGES),
+    ],
+)
 def test_pages(page, tmp_path, monkeypatch, twelve_block_ast):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ast, "download", lambda: twelve_block_ast)
@@ -43,23 +66,30 @@ def test_pages(page, tmp_path, monkeypatch, twelve_block_ast):
         soundfile.write(f"r{k // 2}.wav", noise(8000, seed=k // 2).numpy(), 16000)
         soundfile.write(f"g{k}.wav", (noise(8000, seed=k // 2) + k % 2 * noise(8000, seed=50)).numpy(), 16000)
         rows.append(f"g{k},r{k // 2},{k % 2},{4 - k % 2}")
+        for folder, side in (("ours", "g"), ("theirs", "g"), ("references", "r")) if k < 5 else ():
+            Path(folder).mkdir(exist_ok=True)
+            soundfile.write(f"{folder}/{k}.wav", noise(8000, seed=k + 9 * (side == "g")).numpy(), 16000)
     Path("ratings.csv").write_text("\n".join(rows))
     namespace = {"__name__": "example"}
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", page(), re.DOTALL)
     for block in blocks:
-        exec(compile(block, str(page), "exec"), namespace)
+        exec(compile(block, "example", "exec"), namespace)
     assert len(namespace) > 2
 
 
-def test_the_readmes_module_validates(monkeypatch, twelve_block_ast):
+def test_the_readmes_module_validates_ragged_batches_with_no_download(monkeypatch):
     import lightning
     import torch
 
-    monkeypatch.setattr(ast, "download", lambda: twelve_block_ast)
-    namespace, clips, lengths = {}, noise(2, 22050), torch.tensor([22050, 9000])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("It downloaded."))
+    namespace, preds, target, lengths = {}, noise(2, 22050, seed=1).cumsum(1) / 50, noise(2, 22050), [22050, 9000]
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1], namespace)
-    batches = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(clips, clips, lengths))
+    clips = torch.utils.data.TensorDataset(preds, target, torch.tensor(lengths), torch.arange(2))
     trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
-    (logged,) = trainer.validate(namespace["Generator"](torch.nn.Identity()), batches, verbose=False)
-    expected = earmetrics.AudioBERTScore(sample_rate=44100)(clips, [clips[0], clips[1, :9000]]).item()
-    assert logged == pytest.approx({"audio_bert_score": expected})
+    (logged,) = trainer.validate(
+        namespace["Codec"](torch.nn.Identity()), torch.utils.data.DataLoader(clips, 2), verbose=False
+    )
+    real = ([clip[:length] for clip, length in zip(side, lengths, strict=True)] for side in (preds, target))
+    assert logged == pytest.approx(
+        {"audio_bert_score": earmetrics.AudioBERTScore("cochlea", sample_rate=44100)(*real).item()}
+    )

@@ -72,8 +72,7 @@ class Comparison:
         if by_class and not self.classes:
             raise ValueError("There are no classes: they come from sub-folders, or from a manifest's `class` column.")
         columns = self._measured(scores if by_class else (*scores, "fad", "kad"))
-        what = "AudioBERTScore" if by_class or not self._measured(("fad", "kad")) else "All"
-        caption = f"Means, with 95% intervals. {what} on {self._heard}."
+        caption = f"Means, with 95% intervals. The extractor is {self._heard}."
         titles = [f"AudioBERTScore {_TITLES[name]}" if (name,) == scores else _TITLES[name] for name in columns]
         if self.pairs:
             columns, titles = ["pairs", *columns], ["pairs", *titles]
