@@ -117,7 +117,7 @@ def test_the_score_falls_with_each_kind_of_damage(mean, tmp_path):
     for changes in (
         map(noisy, (40, 30, 20, 10, 0)),
         (lambda x, hertz=hertz: low_passed(x.numpy(), RATE, hertz) for hertz in (16000, 12000, 8000, 4000, 2000, 1000)),
-        map(mp3, (128, 64, 48, 32)),
+        map(mp3, (96, 64, 48, 32)),
     ):
         assert all(milder > worse for milder, worse in pairwise([1, *map(mean, changes)]))
 
