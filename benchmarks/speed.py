@@ -18,7 +18,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SUBJECTS, default=SUBJECTS)
     parser.add_argument("--match", default="", help="only the jobs whose titles hold this text")
-    parser.add_argument("--headlines", action="store_true", help="only the jobs in docs/speed.md")
+    parser.add_argument("--headlines", action="store_true", help="only the main jobs of each subject")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--data", type=Path, default=os.environ.get("EARMETRICS_DATA"), help="the real data sets")
     arguments = parser.parse_args()

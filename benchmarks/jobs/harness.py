@@ -37,7 +37,7 @@ class Side(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A headline job is one of the rows of docs/speed.md. `note` makes a remark from our first side's seconds."""
+    """`--headlines` runs only the headline jobs. `note` makes a remark from our first side's seconds."""
 
     title: str
     ours: list[Side]
