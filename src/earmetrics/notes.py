@@ -38,7 +38,7 @@ def additive(
     Returns:
         (pitches, time) float32.
 
-    Example:
+    Examples:
         >>> additive(sample_rate=16000).shape
         torch.Size([36, 64000])
     """

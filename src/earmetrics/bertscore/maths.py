@@ -58,7 +58,7 @@ def bert_score(
     Returns:
         Scalars for one pair, or (batch,) tensors. They are float32, or float64 for float64 tokens.
 
-    Example:
+    Examples:
         >>> import torch
         >>> scores = bert_score(torch.eye(2)[:1], torch.eye(2), lam=1.0)
         >>> scores.precision, scores.recall

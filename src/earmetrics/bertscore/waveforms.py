@@ -49,7 +49,7 @@ def audio_bert_score(
     Returns:
         Precision, recall and F1, each of shape (pairs,).
 
-    Example:
+    Examples:
         >>> import torch
         >>> clips = torch.randn(2, 1600)
         >>> audio_bert_score(clips, clips, extractor=lambda x: x.unfold(1, 160, 160)).f1.round(decimals=4)

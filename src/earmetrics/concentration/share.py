@@ -48,7 +48,7 @@ def token_concentration(
         A float32 scalar, from about `top_k / positions` to 1. The held-out share is NaN, with a warning, if the
         classifier has learnt nothing.
 
-    Example:
+    Examples:
         >>> labels = torch.arange(40) % 2
         >>> tokens = torch.stack([labels, torch.zeros_like(labels), torch.ones_like(labels)], dim=1)
         >>> token_concentration(tokens, labels, top_k=1, evidence="held-out")

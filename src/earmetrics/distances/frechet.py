@@ -21,7 +21,7 @@ def frechet_distance(preds: Tensor, target: Tensor) -> Tensor:
     Returns:
         A float32 scalar, without a gradient. Lower is closer.
 
-    Example:
+    Examples:
         >>> points = torch.tensor([[0.0, 0.0], [1.0, 1.0]])
         >>> frechet_distance(points, points + torch.tensor([3.0, 4.0]))
         tensor(25.)

@@ -28,7 +28,7 @@ def kernel_distance(preds: Tensor, target: Tensor) -> Tensor:
         A float32 scalar, without a gradient. Lower is closer. It is 0 on average for one distribution, so it can be
         negative.
 
-    Example:
+    Examples:
         >>> points = torch.tensor([[0.0], [1.0]])
         >>> kernel_distance(points + 50, points)  # 200 exp(-1 / 2)
         tensor(121.3061)

@@ -30,7 +30,7 @@ class Probe:
             are flattened together, as `(1, 2)` for a convolution's channels and frequencies. The others count as time.
         sample_rate: The rate that the model takes. Without it, audio reaches the model as given.
 
-    Example:
+    Examples:
         >>> model = nn.Sequential(nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 8, 100, 100), nn.ReLU())
         >>> Probe(model, ["1", "2"], feature_axis=1)(torch.zeros(1, 400))["2"].shape
         torch.Size([1, 4, 8])

@@ -39,7 +39,7 @@ def embed(
     The audio and the options are those of `AudioBERTScore`. Gradients reach the audio as in `audio_bert_score`. Exact
     zeros at a clip's end are left out, unless `score_padding` is set.
 
-    Example:
+    Examples:
         >>> [tokens.shape for tokens in embed(torch.randn(2, 8000), "cochlea", sample_rate=16000)]
         [torch.Size([72, 289]), torch.Size([72, 289])]
     """

@@ -54,7 +54,7 @@ def fit_helix(
     Returns:
         The score, 1 / MSE, and the parameters, in float64.
 
-    Example:
+    Examples:
         >>> t = torch.arange(36.0)
         >>> fit = fit_helix(torch.stack([torch.cos(t), torch.sin(t), t / 10], dim=1))
         >>> round(fit.omega.item(), 4), round(fit.h_pitch.item(), 4)
@@ -87,7 +87,7 @@ def helicality(
     Returns:
         A float32 scalar, or a score for each layer. A layer with fewer than three independent directions is NaN.
 
-    Example:
+    Examples:
         >>> t = torch.arange(36.0)
         >>> features = torch.stack([torch.cos(t), torch.sin(t), t], dim=1) @ torch.randn(3, 64)
         >>> bool(helicality(features) > 50)

@@ -43,7 +43,7 @@ def pitch_periodicity(
     Returns:
         `strength` and `p_value`, float32 of shape (6,) or (layers, 6). They are NaN for a layer that does not vary.
 
-    Example:
+    Examples:
         >>> angle = torch.arange(36) * 7 * torch.pi / 6
         >>> fifths = pitch_periodicity(torch.stack([angle.cos(), angle.sin()], dim=1))
         >>> (fifths.p_value < 0.05).tolist()

@@ -38,7 +38,7 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         cache_mb: The cap, in MiB on the metric's device, of the cache of references' embeddings.
         kwargs: The options of `torchmetrics.Metric`.
 
-    Example:
+    Examples:
         >>> frames = lambda waveform: waveform.unfold(1, 4, 4)
         >>> metric = AudioBERTScore(extractor=frames, score="recall")
         >>> metric.update(torch.tensor([1.0, 0, 0, 0]), torch.tensor([1.0, 0, 0, 0, 0, 1, 0, 0]))

@@ -141,7 +141,7 @@ class FrechetAudioDistance(AudioDistance):
 
     It takes the options of `AudioDistance`. With few clips it is biased upwards: see `summary().between_halves`.
 
-    Example:
+    Examples:
         >>> metric = FrechetAudioDistance(lambda waveform: waveform[:, None, :1])
         >>> metric.update(torch.tensor([[0.5], [0.75]]), torch.tensor([[1.0], [1.25]]))
         >>> metric.compute()
@@ -190,7 +190,7 @@ class KernelAudioDistance(AudioDistance):
 
     It takes the options of `AudioDistance`. The Gaussian kernel is as wide as the median distance between references.
 
-    Example:
+    Examples:
         >>> metric = KernelAudioDistance(lambda waveform: waveform[:, None, :1])
         >>> metric.update(torch.tensor([[50.0], [51.0]]), torch.tensor([[1.0], [2.0]]))
         >>> metric.compute()  # 200 exp(-1 / 2)

@@ -26,7 +26,7 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         fidelity: Also decode each piece, for the summary's `surviving_share` and `onset_error`.
         kwargs: The options of `torchmetrics.Metric`.
 
-    Example:
+    Examples:
         >>> metric = EncodingLength("measure")
         >>> metric.update(torch.zeros(2, 9, 4, dtype=torch.long))
         >>> metric.compute()

@@ -26,7 +26,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
         warmup: How many of the first `timing` blocks are left out. `reset` does not bring them back.
         kwargs: The options of `torchmetrics.Metric`.
 
-    Example:
+    Examples:
         >>> metric = EncodingThroughput()
         >>> metric.update(torch.zeros(2, 10, 16, dtype=torch.long), seconds=0.5)
         >>> metric.compute()

@@ -40,7 +40,7 @@ class Helicality(EarMetric[HelicalitySummary]):
         empty_prompt: Whether MusicGen gets the empty string as its text, as in SynTheory, or no text at all.
         kwargs: The options of `torchmetrics.Metric`.
 
-    Example:
+    Examples:
         >>> pitch = torch.arange(48, 84)
         >>> angle = pitch * torch.pi / 6
         >>> metric = Helicality()

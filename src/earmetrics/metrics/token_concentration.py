@@ -48,7 +48,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         dtype: Of the tokenizer's matrix products.
         kwargs: The options of `torchmetrics.Metric`.
 
-    Example:
+    Examples:
         >>> labels = torch.arange(40) % 2
         >>> metric = TokenConcentration(top_k=1)
         >>> metric.update(torch.stack([torch.zeros_like(labels), labels], dim=1), labels)

@@ -38,7 +38,7 @@ def windows(pieces: Tensor | Sequence[Tensor], *, length: int = 512, min_steps: 
         length: Steps in a window.
         min_steps: A last window with fewer is dropped. MidiBERT's composer task uses 256.
 
-    Example:
+    Examples:
         >>> windows(torch.zeros(5, 4, dtype=torch.long), length=4).mask.int()
         tensor([[1, 1, 1, 1],
                 [1, 0, 0, 0]], dtype=torch.int32)

@@ -79,7 +79,7 @@ def compare_encodings(
         on_error: Is given the error of a piece that cannot be read or that an encoding fails on, and the piece is
             left out for all encodings. By default the error is raised.
 
-    Example:
+    Examples:
         >>> from earmetrics import midi
         >>> piece = midi.decode([[0, 0, 38, 7], [1, 4, 42, 7]])
         >>> [summary.steps for summary in compare_encodings([piece], ["cp", "measure", "remi"]).summaries]

@@ -29,7 +29,7 @@ def encode(
         notes_per_step: Of Measure.
         exact_midibert: Reproduce MidiBERT's preprocessing, faults included, as its published arrays need.
 
-    Example:
+    Examples:
         >>> encode(decode([[0, 0, 38, 7], [1, 4, 42, 7]]), "measure", notes_per_step=3)
         tensor([[ 0,  0, 38,  7,  1,  4, 42,  7,  2, 16, 86, 64]])
     """

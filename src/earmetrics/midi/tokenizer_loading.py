@@ -25,7 +25,7 @@ def load_tokenizer(source: str | os.PathLike) -> Any:
         source: A class's name, such as `"Octuple"`; a name with options of `miditok.TokenizerConfig`, such as
             `"REMI:use_tempos=true,num_velocities=8"`; or the file or folder that a tokenizer was saved to.
 
-    Example:
+    Examples:
         >>> load_tokenizer("TSD:num_velocities=8,pitch_range=(40,80)").config.pitch_range
         (40, 80)
     """
