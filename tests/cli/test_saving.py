@@ -63,10 +63,12 @@ def test_a_full_disk_leaves_only_whole_rows_in_a_draft(score, output):
     import resource
 
     assert score("g", "g", "--output", f"whole-{output}") == 0
+    # Room for 15 rows. A JSON file's settings and summary, whose size varies with the paths, are left out of the count.
+    room = len(Path(f"whole-{output}").read_bytes().rpartition(b'"pairs"')[2]) * 15 // 20
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     with open(os.devnull, "w") as nowhere, pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "stderr", nowhere)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(f"whole-{output}") * 2 // 3, limits[1]))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
         try:
             code = score("g", "g", "--output", output)
         finally:
