@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from cases import integers
+from ranks import leave
 
 from earmetrics import TokenConcentration
 
@@ -37,4 +38,5 @@ if __name__ == "__main__":
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
     check(dist.get_rank())
     print(f"rank {dist.get_rank()} agrees")
-    dist.destroy_process_group()
+    dist.barrier()
+    leave()

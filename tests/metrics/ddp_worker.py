@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from cases import CASES, fed
+from ranks import leave
 from seeded import noise
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -128,4 +129,5 @@ if __name__ == "__main__":
     for check in (plain_loops, unlike_ranks, lightning_loops, repeated_items):
         check(dist.get_rank())
     print(f"rank {dist.get_rank()} agrees")
-    dist.destroy_process_group()
+    dist.barrier()
+    leave()

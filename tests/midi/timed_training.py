@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import lightning
 import torch
+from ranks import leave
 from torch.utils.data import DataLoader
 
 import earmetrics.lightning
@@ -88,3 +89,4 @@ if __name__ == "__main__":
         rates.append(callback.summary().notes_per_second)
     Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(rates))
     trainer.strategy.barrier()
+    leave()
