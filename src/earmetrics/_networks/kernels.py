@@ -13,12 +13,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _SHORTEST_ONEDNN_ATTENTION = 320
-_SCORES_AT_ONCE = 2**20
+_SCORE_BYTES_AT_ONCE = 5 * 2**20
+_SAFE_TOTAL = 2.0**90  # Within this factor of 1, a row's weights have neither overflowed nor lost digits that count.
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
     activation: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
-    weight = weight if weight.is_mkldnn else weight.contiguous()
+    weight = weight if weight.is_mkldnn or weight.T.is_contiguous() else weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, *activation)
 
 
@@ -36,10 +37,11 @@ def _onednn_has(dtype: torch.dtype) -> bool:
     try:
         if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
             return False
-        plain, fused = _onednn_linear(x, weight, bias, False), _onednn_linear(x, _onednn_pack(weight), bias, True)
-        expected = F.linear(x, weight, bias)
+        layouts = weight, weight.T.contiguous().T, _onednn_pack(weight)
+        found = torch.stack([_onednn_linear(x, layout, bias, gelu) for layout in layouts for gelu in (False, True)])
+        plain = F.linear(x, weight, bias)
         tolerance = 8 * torch.finfo(dtype).eps
-        return torch.allclose(torch.cat([plain, fused]), torch.cat([expected, F.gelu(expected)]), tolerance, tolerance)
+        return torch.allclose(found, torch.stack([plain, F.gelu(plain)] * len(layouts)), tolerance, tolerance)
     except (AttributeError, RuntimeError, TypeError):
         return False
 
@@ -79,16 +81,29 @@ class _PackedLinear(torch.autograd.Function):
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Unmasked attention on (batch, tokens, heads, size), with the scale already in `query`."""
-    if not _suits_onednn(query) or _needs_gradient(query) or key.shape[1] < _SHORTEST_ONEDNN_ATTENTION:
-        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-        return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2)
-    # A slice of one head's scores fits the cache, so three fast kernels beat the fused one.
-    result = query.new_empty(query.shape)
-    slices = math.ceil(query.shape[1] * key.shape[1] / _SCORES_AT_ONCE)
+    """Unmasked attention on (batch, tokens, heads, size), with weights in proportion to `2 ** (query . key)`."""
+    if _suits_onednn(query) and not _needs_gradient(query) and key.shape[1] >= _SHORTEST_ONEDNN_ATTENTION:
+        sums, totals = _weighted_sums(query, key, value)
+        if totals.min() > 1 / _SAFE_TOTAL and totals.max() < _SAFE_TOTAL:
+            return sums.div_(totals)
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value, scale=math.log(2)).transpose(1, 2)
+
+
+def _weighted_sums(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Attention's numerators and denominators.
+
+    A slice of one head's scores fits the cache, so separate fast kernels beat the fused one. Softmax would also find
+    each row's maximum and rescale the row, which doubles its time and matters only for extreme scores.
+    """
+    sums, totals = query.new_empty(query.shape), query.new_empty(*query.shape[:3], 1)
+    slices = math.ceil(query.shape[1] * key.shape[1] * query.itemsize / _SCORE_BYTES_AT_ONCE)
     for item, head in product(range(query.shape[0]), range(query.shape[2])):
-        keys, values = key[item, :, head].contiguous(), value[item, :, head].T.contiguous()
-        for rows, out in zip(query[item, :, head].chunk(slices), result[item, :, head].chunk(slices), strict=True):
-            weights = linear(rows, keys)
-            out.copy_(linear(torch.softmax(weights, -1, out=weights), values))
-    return result
+        keys, values = key[item, :, head].contiguous(), value[item, :, head].contiguous()
+        parts = (x[item, :, head].chunk(slices) for x in (query, sums, totals))
+        for rows, row_sums, row_totals in zip(*parts, strict=True):
+            weights = linear(rows, keys).exp2_()
+            row_totals.copy_(weights.sum(1, keepdim=True))
+            row_sums.copy_(linear(weights, values.T))
+            del weights  # The next slice then gets the same memory, which is in the cache.
+    return sums, totals

@@ -4,6 +4,7 @@ Sequences lie end to end in one (tokens, width) matrix, so that clips of any len
 nothing is padded. Only those products run in the network's dtype; the residual stream stays float32.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -63,7 +64,7 @@ class _Block:
         bias = torch.cat([w.new_zeros(len(w)) if b is None else b for w, b in parts])
         width = weight.shape[1]
         for tensor in (weight, bias):
-            tensor[:width] *= (width // heads) ** -0.5
+            tensor[:width] *= (width // heads) ** -0.5 / math.log(2)  # `attention` takes powers of two.
         self.qkv = Linear(weight, bias, dtype)
 
     def attend(self, x: Tensor, lengths: Sequence[int], queries: Sequence[slice]) -> Tensor:
@@ -74,10 +75,10 @@ class _Block:
             query, key, value = qkv[start:stop].unflatten(0, (-1, length)).unbind(2)
             results.append(attention(query[:, wanted], key, value).reshape(-1, x.shape[1]))
             start = stop
-        return self.projection(results[0] if len(results) == 1 else torch.cat(results))
+        return self.projection(results[0] if len(results) == 1 else torch.cat(results)).float()
 
     def transform(self, x: Tensor) -> Tensor:
-        return self.contract(self.expand(x, gelu=True))
+        return self.contract(self.expand(x, gelu=True)).float()
 
 
 class Transformer:
@@ -114,11 +115,11 @@ class Transformer:
                 rows = kept(x)
                 x, lengths, keep = torch.cat(rows), [len(sequence) for sequence in rows], everything
             if self.pre_norm:
-                x = x + attended
-                x = x + block.transform(block.norm2(x))
+                x = attended.add_(x)
+                x = block.transform(block.norm2(x)).add_(x)
             else:
-                x = block.norm1(x + attended)
-                x = block.norm2(x + block.transform(x))
+                x = block.norm1(attended.add_(x))
+                x = block.norm2(block.transform(x).add_(x))
             yield kept(x)
 
     def last(self, batch: Tensor, keep: slice) -> Tensor:
