@@ -2,8 +2,9 @@
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,20 @@ def float64_device(device: torch.device) -> torch.device:
 
 
 def move_and_cast(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-    """In two steps: on Apple's GPUs, one `to` that moves and casts to float64 writes zeros."""
-    if dtype == torch.float64:
-        return tensor.to(device).to(dtype)
-    return tensor.to(device, dtype)
+    """A copy to a CUDA device does not wait for its queue."""
+    is_cuda = device.type == "cuda"
+    if dtype == torch.float64:  # On Apple's GPUs, one `to` that moves and casts to it writes zeros.
+        return tensor.to(device, non_blocking=is_cuda).to(dtype)
+    return tensor.to(device, dtype, non_blocking=is_cuda)
+
+
+def to_host(tensors: Sequence[torch.Tensor]) -> list[np.ndarray]:
+    """Tensors of one type and device as arrays, for one wait on that device."""
+    if not tensors:
+        return []
+    joined = torch.cat([tensor.flatten() for tensor in tensors]).numpy(force=True)
+    ends = accumulate(tensor.numel() for tensor in tensors)
+    return [joined[end - tensor.numel() : end].reshape(tensor.shape) for tensor, end in zip(tensors, ends, strict=True)]
 
 
 def as_tensor(values: Any) -> torch.Tensor:

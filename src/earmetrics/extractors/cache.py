@@ -10,30 +10,33 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from earmetrics._networks.sharing import CACHES
+from earmetrics._utils.runtime import float64_device, move_and_cast, to_host
 
-_BLOCK = 4096
+# A sample's 32 bits times a multiplier, summed over a block, stay within the 53 bits in which float64 is exact.
+_BLOCK, _MULTIPLIER_BITS, _HASHES = 1024, 12, 6
 
 
 @cache
 def _multipliers(device: torch.device) -> Tensor:
     generator = torch.Generator().manual_seed(0)
-    return torch.randint(-(2**63), 2**63 - 1, (2, _BLOCK), generator=generator, device="cpu").to(device)
+    whole = torch.randint(2**_MULTIPLIER_BITS, (_HASHES, _BLOCK), generator=generator, device="cpu")
+    return whole.double().to(device)
 
 
 def fingerprints(clips: Sequence[Tensor]) -> list[bytes]:
     """A digest of every bit of each float32 clip.
 
-    Each block of samples is reduced on its own device by two random linear hashes modulo 2 ** 64, which two
-    different blocks share with a probability under 2 ** -64. Only those sums reach the host.
+    Each block of samples is reduced on its own device by random linear hashes, all of which two different blocks
+    share with a probability of at most 2 ** -72. Only those sums reach the host.
     """
     sums = []
     for clip in clips:
-        blocks = F.pad(clip.detach().contiguous().view(torch.int32), (0, -len(clip) % _BLOCK)).view(-1, _BLOCK).long()
-        sums.append(torch.cat([(blocks * row).sum(1) for row in _multipliers(clip.device)]))
-    on_host = torch.cat(sums).cpu().split([len(part) for part in sums])
+        bits = F.pad(clip.detach().contiguous().view(torch.int32), (0, -len(clip) % _BLOCK))
+        blocks = move_and_cast(bits, float64_device(clip.device), torch.float64).view(-1, _BLOCK)
+        sums.append((_multipliers(blocks.device) @ blocks.T).long())
     return [
-        hashlib.blake2b(part.numpy().tobytes(), salt=len(clip).to_bytes(8, "little"), digest_size=16).digest()
-        for part, clip in zip(on_host, clips, strict=True)
+        hashlib.blake2b(part.tobytes(), salt=len(clip).to_bytes(8, "little"), digest_size=16).digest()
+        for part, clip in zip(to_host(sums), clips, strict=True)
     ]
 
 
