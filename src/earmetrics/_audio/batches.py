@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics._audio.clips import AudioFormat, Blocks, Mono, mono_clip
+from earmetrics._audio.clips import AudioFormat, Blocks, Mono, Reader, mono_clips
 from earmetrics._audio.decoding import read_blocks
 from earmetrics._audio.limits import BLOCK_SAMPLES, MAX_CHANNELS, check_duration
-from earmetrics._utils.runtime import as_integers, as_tensor, evaluating
+from earmetrics._utils.runtime import as_integers, as_tensor, evaluating, move_and_cast
 
 Array = Tensor | np.ndarray
 Clip = Array | str | os.PathLike | Mapping[str, Any] | tuple[Array, int]
@@ -141,17 +141,17 @@ def load_clips(
 ) -> list[Mono]:
     """Read, check, mix down and resample the clips of `split_batch`. They are detached, unless `gradients` is set."""
     with evaluating(device, gradients):
-        return [_load(clip, wanted, device) for clip in clips]
+        return mono_clips([Reader(clip.label, partial(_blocks, clip, wanted, device)) for clip in clips], wanted)
 
 
-def _load(clip: NamedClip, wanted: AudioFormat, device: torch.device) -> Mono:
+def _blocks(clip: NamedClip, wanted: AudioFormat, device: torch.device) -> Blocks:
     label, source, rate = clip
     if wanted.sample_rate is None and (rate is not None or not hasattr(source, "shape")):
         raise ValueError(
             f"{label} brings its own rate, so the one that your model takes is needed: pass `sample_rate`."
         )
     if isinstance(source, Path):
-        return mono_clip(label, lambda: ((block.to(device), rate) for block, rate in read_blocks(source)), wanted)
+        return ((move_and_cast(block, device, torch.float32), rate) for block, rate in read_blocks(source))
     if _is_decoder(source):
         decoded = source.get_all_samples()
         source, rate = decoded.data, decoded.sample_rate
@@ -163,12 +163,12 @@ def _load(clip: NamedClip, wanted: AudioFormat, device: torch.device) -> Mono:
     check_duration(label, samples.shape[1] / rate if rate else 0)
     if not (samples.is_floating_point() or samples.dtype == torch.int16):
         raise ValueError(f"{label} is {samples.dtype}, whose full scale is ambiguous. Pass int16, or floats in -1..1.")
-    return mono_clip(label, partial(_array_blocks, samples, rate, device), wanted)
+    return _array_blocks(samples, rate, device)
 
 
 def _array_blocks(samples: Tensor, rate: int | None, device: torch.device) -> Blocks:
-    # An accelerator gains nothing from small blocks, and each costs a wait for it.
+    # An accelerator gains nothing from small blocks. Float32 still counts the samples of its large ones exactly.
     for block in samples.split(BLOCK_SAMPLES * (2 if device.type == "cpu" else 64), 1):
         block = block / 32768 if block.dtype == torch.int16 else block
-        block = block.to(device, torch.float32)
+        block = move_and_cast(block, device, torch.float32)
         yield block if torch.is_grad_enabled() else block.detach(), rate

@@ -90,11 +90,11 @@ class Scorer:
         parts = []
         numbers: list[int] = []
         for sides in zip(chunks(generated, device), chunks(references, device), strict=True):
-            loaded = [self.embedder.load(side, device) for side in sides]
-            pairs = list(map(self.embedder.unpadded, *loaded))
-            keys = fingerprints([clip for pair in pairs for clip in pair])
+            loaded = self.embedder.load([clip for pair in zip(*sides, strict=True) for clip in pair], device)
+            pairs = list(map(self.embedder.unpadded, loaded[::2], loaded[1::2]))
+            keys, reference_keys = pair_fingerprints(pairs, loaded[1::2])
             parts.append(self.score(pairs, keys, device, kept=keys[1::2]))
-            numbers += map(_reference_number, loaded[1], (pair[1] for pair in pairs), keys[1::2])
+            numbers += map(as_number, reference_keys)
         scores = torch.cat(parts)
         finite = scores[:, :2].isfinite().all(1).tolist()
         if not all(finite):
@@ -135,7 +135,18 @@ class Scorer:
             return torch.stack(mix_terms(torch.stack(terms)[:, :, 0], lam, arithmetic, extractor.preset.contrast), 1)
 
 
-def _reference_number(reference: Mono, scored: Tensor, key: bytes) -> int:
-    """The same for a reference in every pair, although its partners decide how many of its final zeros are scored."""
-    is_whole = len(scored) == reference.end
-    return as_number(key if is_whole else fingerprints([reference.samples[: max(reference.end, 1)]])[0])
+def pair_fingerprints(pairs: Sequence[Sequence[Tensor]], references: Sequence[Mono]) -> tuple[list[bytes], list[bytes]]:
+    """Those of the unpadded pairs' clips in turn, and those of the references themselves.
+
+    A reference's is the same in every pair, although its partners decide how many of its final zeros are scored.
+    """
+    clips = [clip for pair in pairs for clip in pair]
+    places = []
+    for number, reference in enumerate(references):
+        place = 2 * number + 1
+        if len(clips[place]) != reference.end:
+            place = len(clips)
+            clips.append(reference.samples[: max(reference.end, 1)])
+        places.append(place)
+    keys = fingerprints(clips)
+    return keys[: 2 * len(pairs)], [keys[place] for place in places]

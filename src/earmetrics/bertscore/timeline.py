@@ -14,7 +14,7 @@ from earmetrics._utils.runtime import evaluating
 from earmetrics.bertscore.maths import Arithmetic, match_tokens, unit_length
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
-from earmetrics.extractors.embedding import SampleRates, overflow_error
+from earmetrics.extractors.embedding import SampleRates, check_features
 from earmetrics.extractors.table import Source
 
 
@@ -75,11 +75,11 @@ def timeline(scorer: Scorer, preds: Clip, target: Clip, device: torch.device) ->
     step = None if layer is None else network.step_at(layer)
     curves = []
     with evaluating(device):
-        preds_tokens, target_tokens = map(unit_length, scorer.embedder.run(clips, device))
+        tokens = scorer.embedder.run(clips, device)
+        check_features(tokens, [generated, reference])
+        preds_tokens, target_tokens = map(unit_length, tokens)
         for clip, matches in zip(clips, match_tokens(preds_tokens, target_tokens, [math.inf], "exact"), strict=True):
             curve = matches.best.view(-1, network.tokens_per_step).mean(1)[network.lead_steps :].cpu()
-            if not curve.isfinite().all():
-                raise overflow_error(generated.label, reference.label)
             if step and network.audio_format.sample_rate:  # AST's padding is no moment of the clip.
                 curve = curve[: math.ceil(len(clip) / round(network.audio_format.sample_rate * step))]
             curves.append(curve)

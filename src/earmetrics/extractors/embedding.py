@@ -12,6 +12,7 @@ from torch import Tensor
 from earmetrics._audio.batches import Audio, Lengths, NamedClip, device_of, load_clips, split_batch
 from earmetrics._audio.clips import AudioFormat, Mono, without_shared_padding
 from earmetrics._audio.limits import check_sample_rate
+from earmetrics._utils.runtime import to_host
 from earmetrics.checks import check_integer, check_number
 from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer, check_layer
 from earmetrics.extractors.cache import EmbeddingCache
@@ -53,9 +54,7 @@ def embed(
     for named in chunks(split_batch(audio, "audio", lengths, sample_rate), device):
         clips = [embedder.unpadded(clip)[0] for clip in embedder.load(named, device)]
         tokens += embedder.run(clips, device)
-        for clip, found in zip(named, tokens[-len(named) :], strict=True):
-            if not found.isfinite().all():
-                raise overflow_error(clip.label)
+        check_features(tokens[-len(named) :], named)
     return tokens
 
 
@@ -172,6 +171,14 @@ def split_by_samples(sizes: Sequence[int]) -> Iterator[range]:
             start, total = index, 0
         total += size
     yield range(start, len(sizes))
+
+
+def check_features(features: Sequence[Tensor], clips: Sequence[NamedClip]) -> None:
+    """Name the first clip whose features overflowed. The device is waited for once."""
+    extremes = to_host([torch.stack(own.detach().aminmax()) for own in features])
+    for clip, (low, high) in zip(clips, extremes, strict=True):
+        if not math.isfinite(low) or not math.isfinite(high):
+            raise overflow_error(clip.label)
 
 
 def overflow_error(*labels: str) -> ValueError:

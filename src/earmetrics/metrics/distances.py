@@ -15,7 +15,7 @@ from earmetrics.distances.sets import GROUPS, Grouped
 from earmetrics.distances.summary import DistanceSummary
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.cache import as_number, fingerprints
-from earmetrics.extractors.embedding import Embedder, SampleRates, chunks, overflow_error, split_by_samples
+from earmetrics.extractors.embedding import Embedder, SampleRates, check_features, chunks, split_by_samples
 from earmetrics.extractors.table import Source
 from earmetrics.metrics.base import EarMetric, State
 from earmetrics.metrics.items import Ids, first_of_each, item_numbers
@@ -91,9 +91,12 @@ class AudioDistance(EarMetric[DistanceSummary]):
         with torch.no_grad():
             for side, clips in sides.items():
                 for part in zip(chunks(clips, self.device), chunks(items[side], self.device), strict=True):
-                    for rows, keys in self._embedded(side, *part):
-                        new[f"{side}_rows"].append(rows)
-                        new[f"{side}_keys"].append(keys)
+                    if embedded := self._embedded(side, *part):
+                        rows, keys = zip(*embedded, strict=True)
+                        for other in rows:
+                            _check_width(rows[0].shape[1], other.shape[1])
+                        new[f"{side}_rows"].append(torch.cat(rows))
+                        new[f"{side}_keys"].append(torch.cat(keys))
         self._merge(new)
 
     def _embedded(self, side: str, named: Sequence[NamedClip], items: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
@@ -116,9 +119,7 @@ class AudioDistance(EarMetric[DistanceSummary]):
                 group = torch.full((len(rows),), as_number(digests[k]) % GROUPS)
                 numbers = (items[k] + torch.arange(len(rows))) * bool(items[k])
                 results.append((rows, torch.stack([group, numbers], 1)))
-        finite = torch.stack([rows.isfinite().all() for rows, _ in results]).tolist() if results else []
-        if not all(finite):
-            raise overflow_error(named[wanted[finite.index(False)]].label)
+        check_features([rows for rows, _ in results], [named[k] for k in wanted])
         return results
 
     def reset(self) -> None:
@@ -158,7 +159,8 @@ class FrechetAudioDistance(AudioDistance):
                 _check_width(sums.shape[-1] - 1, rows.shape[1])
         super()._merge(incoming)
         for side in _SIDES:
-            if sum(map(len, getattr(self, f"{side}_keys"))) <= _ROWS_HELD:
+            has_plain = any((keys[:, 1] == 0).any() for keys in incoming[f"{side}_keys"])
+            if not has_plain or sum(map(len, getattr(self, f"{side}_keys"))) <= _ROWS_HELD:
                 continue
             keys = self._total(f"{side}_keys")
             if (plain := keys[:, 1] == 0).sum() > _ROWS_HELD:

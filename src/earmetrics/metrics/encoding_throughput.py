@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from earmetrics._utils.runtime import move_and_cast
 from earmetrics.checks import check_integer, check_number
 from earmetrics.metrics.base import EarMetric, State
 from earmetrics.midi.devices import usage, wait_for
@@ -72,8 +73,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
         used = usage(work.device, seconds)
         counts = work.notes, work.steps, work.windows, work.slots
         figures = torch.tensor([*counts, used.busy, used.watched, seconds, used.memory], dtype=torch.float64)
-        # One copy, and one that does not wait for the GPU's queue.
-        sums, timed, memory = figures.to(self._state_device, non_blocking=True).split_with_sizes([6, 1, 1])
+        sums, timed, memory = move_and_cast(figures, self._state_device, torch.float64).split_with_sizes([6, 1, 1])
         self._accumulate(work=sums, seconds=timed, memory=memory)
 
     def _value(self) -> Tensor:

@@ -18,10 +18,9 @@ from earmetrics._utils.statistics import pearson, spearman
 from earmetrics.bertscore.calibration.result import Calibration
 from earmetrics.bertscore.calibration.sweep import Objective, Setting, Sweep, agreement
 from earmetrics.bertscore.maths import Arithmetic, check_scoring, score_terms, unit_length
-from earmetrics.bertscore.scorer import Scorer, Scoring
+from earmetrics.bertscore.scorer import Scorer, Scoring, pair_fingerprints
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.extractors.base import ExtractorOptions, Layer
-from earmetrics.extractors.cache import fingerprints
 from earmetrics.extractors.embedding import SampleRates, overflow_error
 from earmetrics.extractors.table import Source
 
@@ -120,8 +119,9 @@ def _calibrate_one(
     keys, reference_keys = [], []
     for pair in rated.pairs:
         clip, reference = scorer.embedder.load(pair, device)
-        keys.append(fingerprints(scorer.embedder.unpadded(clip, reference)))
-        reference_keys += fingerprints([reference.samples[: max(reference.end, 1)]])
+        pair_keys, (reference_key,) = pair_fingerprints([scorer.embedder.unpadded(clip, reference)], [reference])
+        keys.append(pair_keys)
+        reference_keys.append(reference_key)
     groups = _numbered(reference_keys)
     if (count := groups.max() + 1) < search.folds:
         raise NotEnoughDataError(f"{search.folds} folds need as many distinct references, but there are {count}.")
