@@ -27,7 +27,8 @@ COMMAND = ["score", *SYSTEMS, "ref", "--extractor", "cochlea", "--metrics", "fad
 
 def write(name, samples):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(name, samples.numpy(), 16000, "FLOAT")
+    # A file of floats holds the time of its writing, and the files' digests decide which references are coupled.
+    soundfile.write(name, samples.numpy(), 16000, "PCM_32")
 
 
 @pytest.fixture(autouse=True)
