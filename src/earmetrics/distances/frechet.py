@@ -31,20 +31,29 @@ def frechet_distance(preds: Tensor, target: Tensor) -> Tensor:
 
 
 def moments(rows: Tensor) -> Tensor:
-    """The float64 sum of `[1, row]`'s outer products. It holds the count, the sum and the second moments."""
-    size, device = 1 + rows.shape[1], float64_device(rows.device)
-    step = -(-size // _COLUMN_BLOCKS)
-    with evaluating(device):
-        upper = torch.zeros(size, size, dtype=torch.float64, device=device)
-        for part in rows.split(_ROWS_AT_ONCE):
-            extended = F.pad(move_and_cast(part, device, torch.float64), (1, 0), value=1)
-            for start in range(0, size, step):  # The result is symmetric, so blocks under the diagonal are skipped.
-                upper[start : start + step, start:].addmm_(extended[:, start : start + step].T, extended[:, start:])
-    return upper.triu() + upper.triu(1).T
+    """The float64 sum of `[1, row]`'s outer products. It holds the count, the sum and the second moments.
+
+    The sum is symmetric, so only its upper triangle is complete.
+    """
+    return _moments_of_each([rows])[0]
 
 
 def group_moments(embeddings: Grouped) -> Tensor:
-    return torch.stack([moments(embeddings.rows[embeddings.groups == group]) for group in range(GROUPS)])
+    return _moments_of_each([embeddings.rows[embeddings.groups == group] for group in range(GROUPS)])
+
+
+def _moments_of_each(sets: list[Tensor]) -> Tensor:
+    size, device = 1 + sets[0].shape[1], float64_device(sets[0].device)
+    step = -(-size // _COLUMN_BLOCKS)
+    with evaluating(device):
+        sums = torch.zeros(len(sets), size, size, dtype=torch.float64, device=device)
+        for upper, rows in zip(sums, sets, strict=True):
+            for part in rows.split(_ROWS_AT_ONCE):
+                extended = move_and_cast(F.pad(part, (1, 0), value=1), device, torch.float64)
+                for start in range(0, size, step):
+                    block = slice(start, start + step)
+                    upper[block, start:].addmm_(extended[:, block].T, extended[:, start:])
+    return sums
 
 
 def distance_between(preds: Tensor, target: Tensor) -> Tensor:
@@ -53,9 +62,7 @@ def distance_between(preds: Tensor, target: Tensor) -> Tensor:
     with evaluating(preds.device):
         (mean, covariance), (other_mean, other_covariance) = _gaussian(preds), _gaussian(target)
         # With C1 = A A', the product C1 C2 has the eigenvalues of the symmetric A' C2 A.
-        variances, axes = torch.linalg.eigh(covariance)
-        spans = _above_rounding(variances)
-        factor = axes[:, spans] * variances[spans].sqrt()
+        factor = _square_root(covariance)
         products = torch.linalg.eigvalsh(factor.T @ other_covariance @ factor)
         overlap = products[_above_rounding(products)].sqrt().sum()
         spread = covariance.trace() + other_covariance.trace() - 2 * overlap
@@ -64,7 +71,18 @@ def distance_between(preds: Tensor, target: Tensor) -> Tensor:
 
 def _gaussian(sums: Tensor) -> tuple[Tensor, Tensor]:
     count, mean = sums[0, 0], sums[0, 1:] / sums[0, 0]
-    return mean, (sums[1:, 1:] - count * mean.outer(mean)) / (count - 1)
+    second = sums[1:, 1:].triu() + sums[1:, 1:].triu(1).T
+    return mean, (second - count * mean.outer(mean)) / (count - 1)
+
+
+def _square_root(covariance: Tensor) -> Tensor:
+    """A matrix A with A A' = `covariance`. Cholesky's is ten times as quick, where the rank is full."""
+    factor, failed = torch.linalg.cholesky_ex(covariance)
+    if not failed:
+        return factor
+    variances, axes = torch.linalg.eigh(covariance)
+    spans = _above_rounding(variances)
+    return axes[:, spans] * variances[spans].sqrt()
 
 
 def _above_rounding(eigenvalues: Tensor) -> Tensor:

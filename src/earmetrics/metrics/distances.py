@@ -21,7 +21,7 @@ from earmetrics.metrics.base import EarMetric, State
 from earmetrics.metrics.items import Ids, first_of_each, item_numbers
 
 _SIDES = ("preds", "target")
-_ROWS_HELD = 2048
+_ROWS_HELD = 4096
 
 
 class AudioDistance(EarMetric[DistanceSummary]):
