@@ -11,6 +11,8 @@ from torchmetrics import MetricCollection
 
 from earmetrics import AudioBERTScore, FrechetAudioDistance, KernelAudioDistance, embed
 from earmetrics.checks import NotEnoughDataError
+from earmetrics.distances.kernel import Kernel, summarise_kernel
+from earmetrics.distances.sets import Grouped
 from earmetrics.functional import frechet_distance, kernel_distance
 
 KINDS = {FrechetAudioDistance: frechet_distance, KernelAudioDistance: kernel_distance}
@@ -44,7 +46,7 @@ def test_fad_with_fewer_items_than_dimensions(many, few, offset):
     assert 0 <= frechet_distance(y, y) < 1e-4
 
 
-@pytest.mark.parametrize(("many", "few", "dim"), [(2, 2, 3), (30, 41, 768), (2100, 1100, 16)])
+@pytest.mark.parametrize(("many", "few", "dim"), [(2, 2, 3), (30, 41, 768), (2100, 1100, 16), (9, 4200, 2)])
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, 0), (1, 300)])
 def test_kad_is_the_formula_of_kadtk_with_the_references_bandwidth(many, few, dim, scale, offset):
     x, y = scale * samples(many, dim, 0, offset + 0.05), scale * samples(few, dim, 1, offset)
@@ -106,6 +108,16 @@ def test_intervals_are_as_wide_as_repeated_samples_spread(kind):
     assert ((low < value.mean()) & (value.mean() < high)).mean() >= 0.85
     assert 1.5 < (high - value).mean() / value.std() < 3.5
     assert abs(np.mean([summary.between_halves for summary in summaries])) < value.mean() / 4
+
+
+def test_kads_interval_allows_for_the_chance_in_its_width():
+    """With the width held fixed, these intervals cover the mean 83% of the time."""
+    groups, estimates = torch.arange(256) % 8, []
+    for seed in range(300):
+        preds, target = (Grouped(torch.from_numpy(samples(256, 4, 2 * seed + k, k / 2)), groups) for k in (1, 0))
+        estimates.append(summarise_kernel(preds, Kernel(target)).distance)
+    value, low, high = np.array(estimates).T
+    assert 0.91 < ((low < value.mean()) & (value.mean() < high)).mean() < 0.99
 
 
 @pytest.mark.parametrize("kind", KINDS)
