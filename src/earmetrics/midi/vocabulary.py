@@ -49,7 +49,8 @@ def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
     altered = outside
     if exact_midibert:
         altered = np.repeat([track.is_drum for track in score.tracks], sizes)
-        order = np.lexsort([pitch, np.repeat(np.arange(len(sizes)), sizes), onset])
+        track = np.repeat(np.arange(len(sizes)), sizes)
+        order = np.argsort((onset * len(sizes) + track) * 128 + pitch, kind="stable")
         # MidiBERT's grid stops short of the last onset.
         step = np.minimum(step, max(onset.max() - 1, 0) * _POSITIONS_PER_BEAT // resolution)
     else:
