@@ -1,6 +1,7 @@
 """Every form in which users bring tokens, as one (clips, codebooks, time) tensor."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -65,8 +66,12 @@ def _on_grid(name: str, ids: Tensor, options: ConcentrationOptions) -> Tensor:
         return ids
     # Each bin takes the token at its middle. A bin's commonest token, or a count of its tokens, would depend on how
     # many it holds, and so give away the clip's duration.
-    middles = (2 * torch.arange(options.time_bins, device=ids.device) + 1) * steps // (2 * options.time_bins)
-    return ids[..., middles]
+    return ids.index_select(-1, _middles(steps, options.time_bins, ids.device))
+
+
+@lru_cache(maxsize=1024)
+def _middles(steps: int, bins: int, device: torch.device) -> Tensor:
+    return (2 * torch.arange(bins, device=device) + 1) * steps // (2 * bins)
 
 
 def _stack(grids: Sequence[Tensor]) -> Tensor:
