@@ -87,14 +87,16 @@ def test_the_fit_has_no_gradient_left(design, clips, positions, codes):
     assert np.abs(errors.sum(0)).max() < 1e-6 * clips
 
 
-def test_the_dual_solver_gives_the_same_share():
-    tokens, labels = planted(600, 64, 4096)
-    labels[:100] = 0
+@pytest.mark.parametrize(("clips", "tolerance"), [(90, 1e-6), (210, 5e-4), (600, 1e-4)])
+def test_wide_data_gives_the_share_of_the_plain_solver(clips, tolerance):
+    tokens, labels = planted(clips, 64, 4096)
+    labels[: clips // 6] = 0
     primal = OneVsRestClassifier(LogisticRegression(solver="newton-cg", tol=1e-10))
     design = OneHot(tokens.numpy())
     weights = np.concatenate([fit.coef_ for fit in primal.fit(design.encode(design.cells), labels).estimators_])
     totals = np.sort(design.linear_importance(weights.T).sum(1))
-    assert token_concentration(tokens, labels, top_k=8) == pytest.approx(totals[-8:].sum() / totals.sum(), abs=1e-4)
+    expected = totals[-8:].sum() / totals.sum()
+    assert token_concentration(tokens, labels, top_k=8) == pytest.approx(expected, abs=tolerance)
 
 
 def test_planted_positions_are_found():
