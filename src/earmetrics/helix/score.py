@@ -180,8 +180,8 @@ def layered(features: Tensor) -> Tensor:
 
 
 def pitch_numbers(pitches: Pitches, count: int) -> Tensor:
-    """One checked MIDI number for each of `count` items."""
-    numbers = torch.arange(count) if pitches is None else as_integers("pitch", pitches).reshape(-1)
+    """One checked MIDI number for each of `count` items, on the CPU."""
+    numbers = torch.arange(count) if pitches is None else as_integers("pitch", pitches).reshape(-1).cpu()
     if len(numbers) != count:
         raise ValueError(f"There are {count} items but {len(numbers)} pitches.")
     if count and not 0 <= numbers.min() <= numbers.max() <= 127:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
 from earmetrics._audio.limits import check_sample_rate
+from earmetrics._utils.runtime import move_and_cast
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.table import Source, preset_of, shared_extractor
 from earmetrics.helix.model import Bounds
@@ -105,8 +106,7 @@ class Helicality(EarMetric[HelicalitySummary]):
         )
         if pitch is None:
             raise ValueError("`pitch` must give each note's MIDI number.")
-        numbers = pitch_numbers(pitch, len(notes)).to(self._state_device)
-        items = item_numbers(ids, len(notes)).to(numbers.device)
+        numbers, items = pitch_numbers(pitch, len(notes)), item_numbers(ids, len(notes))
         if not (known := torch.isin(numbers, numbers.new_tensor(self.pitches))).all():
             raise ValueError(f"Pitch {numbers[~known][0]} is not among `pitches`: {list(self.pitches)}.")
         if not len(notes):
@@ -129,7 +129,7 @@ class Helicality(EarMetric[HelicalitySummary]):
     def _by_pitch(self, features: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Each pitch's sum and count. It is a product, since `index_add` on a GPU adds in an order that varies."""
         members = numbers.new_tensor(self.pitches)[:, None] == numbers
-        return torch.tensordot(members.double(), features, 1), members.sum(1)
+        return torch.tensordot(move_and_cast(members, features.device, torch.float64), features, 1), members.sum(1)
 
     def _means(self) -> tuple[Tensor, Tensor]:
         parts = [(self._total("features"), self._total("counts"))] if self.metric_state["counts"] else []
