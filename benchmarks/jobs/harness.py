@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_REPEAT_SECONDS, _MOST_RUNS = 2, 7
+_LEAST_SECONDS, _MOST_SECONDS, _LEAST_RUNS, _MOST_RUNS = 2, 30, 5, 25
 
 
 class Side(NamedTuple):
@@ -66,24 +66,35 @@ class Bench(NamedTuple):
             raise RuntimeError(done.stderr)
 
 
-def timed(side):
-    """The side's best seconds for the whole job, and its numbers."""
-    if side.warm_up:
-        side.warm_up()
-    times = []
-    while not times or (sum(times) < _REPEAT_SECONDS and len(times) < _MOST_RUNS):
-        start = time.perf_counter()
-        numbers = np.asarray(side.work(), dtype=float).ravel()
-        times.append(time.perf_counter() - start)
-    return min(times) * side.scale, numbers
+def timed(*sides):
+    """Each side's best seconds for the whole job, and its numbers.
+
+    The sides take turns, so that a slow spell of the machine does not fall on one alone.
+    """
+    for side in sides:
+        if side.warm_up:
+            side.warm_up()
+    times, numbers = [[] for _ in sides], [None] * len(sides)
+    while turns := [k for k, side in enumerate(sides) if _needs_another_run(side, times[k])]:
+        for k in turns:
+            start = time.perf_counter()
+            numbers[k] = np.asarray(sides[k].work(), dtype=float).ravel()
+            times[k].append(time.perf_counter() - start)
+    return [(min(own) * side.scale, found) for side, own, found in zip(sides, times, numbers, strict=True)]
+
+
+def _needs_another_run(side, times):
+    is_short = sum(times) < _LEAST_SECONDS and len(times) < _MOST_RUNS
+    return is_short or (len(times) < _LEAST_RUNS and sum(times) < _MOST_SECONDS and not side.is_authors)
 
 
 def run_job(job):
     """Rows of the title, our interface and seconds, the peer and its seconds, the ratio and the largest difference."""
-    results = {side.name: timed(side) for side in (*job.ours, *job.peers)}
+    sides = *job.ours, *job.peers
+    results = {side.name: result for side, result in zip(sides, timed(*sides), strict=True)}
     our_seconds, expected = results[job.ours[0].name]
     gaps = {}
-    for side in (*job.ours, *job.peers):
+    for side in sides:
         numbers = results[side.name][1]
         ours = np.asarray(side.expected(), dtype=float).ravel() if side.expected else expected
         gaps[side.name] = np.abs(numbers - (ours if side.scale == 1 else ours[: len(numbers)])).max()

@@ -85,7 +85,7 @@ def p_values_beside_the_fit(bench):
 
     def note(seconds):
         return (
-            f"the p-values take {seconds / timed(fit)[0]:.1f} times the fit; the limit is 10. "
+            f"the p-values take {seconds / timed(fit)[0][0]:.1f} times the fit; the limit is 10. "
             "The class' row is the whole summary: the fit, the p-values, their correction and the null's band."
         )
 

@@ -149,7 +149,7 @@ def our_sides(bench, name, pair, dtype, interfaces):
 def peak_gflops(device, dtype):
     x, weight = (torch.randn(rows, 768, device=device).to(dtype) for rows in (2428, 3072))
     weight = pack_weight(weight)
-    seconds, _ = timed(Side("", lambda: [linear(x, weight)[0, 0].item() for _ in range(10)]))
+    ((seconds, _),) = timed(Side("", lambda: [linear(x, weight)[0, 0].item() for _ in range(10)]))
     return 10 * 2 * 2428 * 768 * 3072 / seconds / 1e9
 
 
