@@ -139,7 +139,7 @@ class Helicality(EarMetric[HelicalitySummary]):
             parts.append(self._by_pitch(self._total("item_features")[once], numbers[once]))
         sums, counts = (reduce(torch.add, totals) for totals in zip(*parts, strict=True))
         seen = counts > 0
-        means = sums[seen] / counts[seen, None, None]
+        means = sums[seen].div_(counts[seen, None, None])
         return means.transpose(0, 1), counts.new_tensor(self.pitches)[seen]
 
     def _value(self) -> Tensor:
