@@ -89,12 +89,13 @@ class Scorer:
         self.embedder.start_batch(device)
         parts = []
         numbers: list[int] = []
-        for sides in zip(chunks(generated, device), chunks(references, device), strict=True):
-            loaded = self.embedder.load([clip for pair in zip(*sides, strict=True) for clip in pair], device)
-            pairs = list(map(self.embedder.unpadded, loaded[::2], loaded[1::2]))
-            keys, reference_keys = pair_fingerprints(pairs, loaded[1::2])
-            parts.append(self.score(pairs, keys, device, kept=keys[1::2]))
-            numbers += map(as_number, reference_keys)
+        with evaluating(device, gradients=True):  # Each step would otherwise set torch's precision and restore it.
+            for named in chunks(list(zip(generated, references, strict=True)), device):
+                loaded = self.embedder.load([clip for pair in named for clip in pair], device)
+                pairs = list(map(self.embedder.unpadded, loaded[::2], loaded[1::2]))
+                keys, reference_keys = pair_fingerprints(pairs, loaded[1::2])
+                parts.append(self.score(pairs, keys, device, kept=keys[1::2]))
+                numbers += map(as_number, reference_keys)
         scores = torch.cat(parts)
         finite = scores[:, :2].isfinite().all(1).tolist()
         if not all(finite):

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
-from earmetrics._networks.kernels import linear
+from earmetrics._networks.kernels import linear, pack_weight
 from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window
 
 # A shorter frame changes more between hops, so that a delay of half a hop costs as much as faint noise.
@@ -65,9 +65,10 @@ class Cochlea(Extractor):
     def __init__(self, _options: ExtractorOptions | None, device: torch.device, hearing: Hearing | None = None) -> None:
         self.device, self.hearing = device, hearing or Hearing()
         filters, sensitivity = _auditory_filters()
-        self.energy_filters = (filters * sensitivity).float().to(device)
+        self.energy_filters = pack_weight((filters * sensitivity).float().to(device))
         # Scaled so that a flat spectrum's magnitudes, summed and then squared, give its energy.
-        self.magnitude_filters = (filters * (sensitivity / filters.sum(1, keepdim=True)).sqrt()).float().to(device)
+        magnitudes = filters * (sensitivity / filters.sum(1, keepdim=True)).sqrt()
+        self.magnitude_filters = pack_weight(magnitudes.float().to(device))
         self.taper = torch.hann_window(_FRAME, device=device)
         phase = (torch.arange(_TOKEN_FRAMES, device=device) + 0.5) * math.pi / _TOKEN_FRAMES
         self.cosines = (torch.arange(1 + self.hearing.movements, device=device) * phase[:, None]).cos() / _TOKEN_FRAMES
