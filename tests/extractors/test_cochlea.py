@@ -31,7 +31,7 @@ def tone(hertz, seconds=0.5):
 def test_a_tone_excites_its_own_band_with_a_gammatones_skirts(band):
     erbs = np.linspace(*(21.4 * np.log10(1 + 0.00437 * np.array([50, 19000]))), 64)
     centres = (10 ** (erbs / 21.4) - 1) / 0.00437
-    filters = Cochlea(None, torch.device("cpu")).energy_filters[band].numpy()
+    filters = Cochlea(None, torch.device("cpu")).energy_filters.to_dense()[band].numpy()
     assert filters.argmax() * 48000 / 2048 == pytest.approx(centres[band], abs=16)
     # Its equivalent rectangular bandwidth is Glasberg and Moore's.
     assert filters.sum() * 48000 / 2048 / filters.max() == pytest.approx(24.7 * (1 + 0.00437 * centres[band]), rel=0.15)
