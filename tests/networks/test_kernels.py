@@ -41,7 +41,7 @@ def test_the_public_operators_take_over_and_agree(toy_ast, monkeypatch, change, 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.bfloat16, 0.1)])
 def test_attention_is_softmax_however_far_the_scores_lie_from_zero(shift, dtype, tolerance):
     """wav2vec 2.0's last layer has scores of -25,000."""
-    query, key, value = (5 * noise(2, 1300, 2, 8, seed=seed).to(dtype) for seed in range(3))
+    query, key, value = (5 * noise(2, 1300, 3, 8, seed=seed).to(dtype) for seed in range(3))
     key[..., 0], query[1, 7, 1, 0] = 1, shift
     weights = torch.softmax(torch.einsum("bqhd,bkhd->bhqk", query.double(), key.double()) * math.log(2), -1)
     expected = torch.einsum("bhqk,bkhd->bqhd", weights, value.double())

@@ -98,12 +98,19 @@ def _weighted_sums(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, T
     """
     sums, totals = query.new_empty(query.shape), query.new_empty(*query.shape[:3], 1)
     slices = math.ceil(query.shape[1] * key.shape[1] * query.itemsize / _SCORE_BYTES_AT_ONCE)
-    for item, head in product(range(query.shape[0]), range(query.shape[2])):
-        keys, values = key[item, :, head].contiguous(), value[item, :, head].contiguous()
-        parts = (x[item, :, head].chunk(slices) for x in (query, sums, totals))
-        for rows, row_sums, row_totals in zip(*parts, strict=True):
-            weights = linear(rows, keys).exp2_()
-            row_totals.copy_(weights.sum(1, keepdim=True))
-            row_sums.copy_(linear(weights, values.T))
+    # Two heads at once share the threads better, but torch gives a batch of float32 products to MKL.
+    step = 2 if query.dtype == torch.bfloat16 else 1
+    for item, first in product(range(query.shape[0]), range(0, query.shape[2], step)):
+        heads = [x[item, :, first : first + step].transpose(0, 1) for x in (key, value, query, sums, totals)]
+        keys, values = (x.contiguous() for x in heads[:2])
+        for rows, row_sums, row_totals in zip(*(x.chunk(slices, 1) for x in heads[2:]), strict=True):
+            weights = _products(rows.contiguous(), keys).exp2_()
+            row_totals.copy_(weights.sum(2, keepdim=True))
+            row_sums.copy_(_products(weights, values.mT))
             del weights  # The next slice then gets the same memory, which is in the cache.
     return sums, totals
+
+
+def _products(x: Tensor, weights: Tensor) -> Tensor:
+    """`linear` for each of a batch."""
+    return linear(x[0], weights[0])[None] if len(x) == 1 else x @ weights.mT
