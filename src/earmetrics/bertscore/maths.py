@@ -172,8 +172,8 @@ class _ExactNorm:
         sums = []
         for axis in (-1, -2):
             peak = logs.detach().amax(axis, keepdim=True)
-            # The floor is far below float32's resolution, and keeps `exp` off slow subnormal numbers.
-            powers = (logs - peak).mul_(p).clamp_(min=-60).exp_()
+            # The floor is far below float32's resolution, and keeps `exp2` off slow subnormal numbers.
+            powers = (logs - peak).mul_(p / math.log(2)).clamp_(min=-86).exp2_()
             sums.append(powers.sum(axis).log() + p * peak.squeeze(axis))
         return sums
 
