@@ -1,4 +1,4 @@
-"""Matrix products and attention, through the fastest kernel that torch has for the device.
+"""Matrix products, power spectra and attention, through the fastest kernel that torch has for the device.
 
 On x86, torch sends float32 products to MKL, which runs at half the speed of its own oneDNN kernels on AMD processors.
 """
@@ -78,6 +78,12 @@ class _PackedLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return linear(gradient, ctx.weight.to_dense().T), None, None
+
+
+def power_of(spectrum: Tensor) -> Tensor:
+    """The squared magnitude of complex numbers, without the slow root of `abs`."""
+    real, imaginary = torch.view_as_real(spectrum).square().unbind(-1)
+    return real + imaginary
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:

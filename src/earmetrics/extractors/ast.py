@@ -9,6 +9,7 @@ from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._networks.checkpoints import Checkpoint, from_hub, read_config, read_preprocessing
+from earmetrics._networks.kernels import linear, power_of
 from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.base import ExtractorOptions, TransformerExtractor, Window, window_starts
@@ -88,7 +89,7 @@ class AST(TransformerExtractor):
         self.transformer = Transformer(checkpoint, "blocks", names, heads=heads, eps=_EPS, dtype=options.dtype)
         self.final_norm = LayerNorm(checkpoint, "norm", _EPS)
         self.taper = torch.hann_window(self.frame, periodic=False, device=device)
-        self.mel = F.pad(get_mel_banks(bands, self.fft, rate, 20, 0, 100, -500, 1)[0], (0, 1)).T.to(device)
+        self.mel = F.pad(get_mel_banks(bands, self.fft, rate, 20, 0, 100, -500, 1)[0], (0, 1)).to(device)
 
     def _steps(self, frames: int) -> int:
         return max(frames - _PATCH, 0) // self.time_stride + 1
@@ -112,8 +113,8 @@ class AST(TransformerExtractor):
         frames = torch.cat(framed)
         frames -= frames.mean(1, keepdim=True)
         frames -= 0.97 * torch.cat([frames[:, :1], frames[:, :-1]], 1)
-        power = torch.fft.rfft(frames * self.taper, self.fft).abs().square()
-        return (power @ self.mel).clamp(min=torch.finfo(torch.float32).eps).log().split([len(f) for f in framed])
+        energies = linear(power_of(torch.fft.rfft(frames * self.taper, self.fft)), self.mel)
+        return energies.clamp(min=torch.finfo(torch.float32).eps).log().split([len(f) for f in framed])
 
     def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
         patches = []

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
-from earmetrics._networks.kernels import linear, pack_weight
+from earmetrics._networks.kernels import linear, pack_weight, power_of
 from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window
 
 # A shorter frame changes more between hops, so that a delay of half a hop costs as much as faint noise.
@@ -87,8 +87,7 @@ class Cochlea(Extractor):
         frames = F.pad(clip, (_FRAME // 2, _FRAME // 2)).unfold(0, _FRAME, _HOP)
         parts = []
         for part in frames.split(_CPU_FRAMES if clip.is_cpu else _ACCELERATOR_FRAMES):
-            real, imaginary = torch.view_as_real(torch.fft.rfft(part * taper)).square().unbind(-1)
-            power = real + imaginary
+            power = power_of(torch.fft.rfft(part * taper))
             evened = linear((power + _TINY).sqrt(), self.magnitude_filters).square()
             parts.append(torch.stack([linear(power, self.energy_filters), evened]))
         return torch.cat(parts, 1)

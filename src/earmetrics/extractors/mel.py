@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from earmetrics._networks.kernels import linear, power_of
+
 
 class MelPower:
     """Mel power at 16 kHz, a frame every 10 ms, with a periodic Hann window and reflected edges."""
@@ -21,4 +23,4 @@ class MelPower:
     def __call__(self, waveform: Tensor) -> Tensor:
         """(frames, bands) of one waveform."""
         spectrum = torch.stft(waveform, self.fft, self.HOP, len(self.taper), self.taper, return_complex=True).mT
-        return (spectrum.real.square() + spectrum.imag.square()) @ self.bank
+        return linear(power_of(spectrum), self.bank.T)
