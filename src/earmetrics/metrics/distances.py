@@ -92,11 +92,9 @@ class AudioDistance(EarMetric[DistanceSummary]):
             for side, clips in sides.items():
                 for part in zip(chunks(clips, self.device), chunks(items[side], self.device), strict=True):
                     if embedded := self._embedded(side, *part):
-                        rows, keys = zip(*embedded, strict=True)
-                        for other in rows:
-                            _check_width(rows[0].shape[1], other.shape[1])
-                        new[f"{side}_rows"].append(torch.cat(rows))
-                        new[f"{side}_keys"].append(torch.cat(keys))
+                        rows, keys = _joined(embedded)
+                        new[f"{side}_rows"].append(rows)
+                        new[f"{side}_keys"].append(keys)
         self._merge(new)
 
     def _embedded(self, side: str, named: Sequence[NamedClip], items: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
@@ -209,6 +207,14 @@ class KernelAudioDistance(AudioDistance):
 
     def _summary(self) -> DistanceSummary:
         return summarise_kernel(*self._sets())
+
+
+def _joined(embedded: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """Several clips' rows as one tensor, and their keys as another."""
+    rows, keys = zip(*embedded, strict=True)
+    for other in rows:
+        _check_width(rows[0].shape[1], other.shape[1])
+    return torch.cat(rows), torch.cat(keys)
 
 
 def _check_width(first: int, second: int) -> None:
