@@ -51,7 +51,8 @@ class Reader(NamedTuple):
 def mono_clips(readers: Sequence[Reader], wanted: AudioFormat) -> list[Mono]:
     """The mean of each clip's channels, or one of them where they cancel. The device is waited for once."""
     mixes = [_Mixdown(reader, wanted) for reader in readers]
-    return [mix.checked(levels) for mix, levels in zip(mixes, to_host([mix.levels for mix in mixes]), strict=True)]
+    on_host = to_host([torch.stack(mix.levels) for mix in mixes])
+    return [mix.checked(levels) for mix, levels in zip(mixes, on_host, strict=True)]
 
 
 class _Mixdown:
@@ -66,12 +67,11 @@ class _Mixdown:
         check_sample_rate(rate, f"sample rate of {self.label}")
         self.ratio = rate_ratio(rate or 1, wanted.sample_rate or rate or 1)
         self.starts = [0]
-        rows: list[Tensor] = []
-        parts = list(resample_blocks(self._mixed(chain([first], blocks), rows), self.ratio))
+        self.levels: list[Tensor] = []
+        parts = list(resample_blocks(self._mixed(chain([first], blocks)), self.ratio))
         self.samples = parts[0] if len(parts) == 1 else torch.cat(parts)
-        self.levels = torch.stack(rows)
 
-    def _mixed(self, blocks: Blocks, rows: list[Tensor]) -> Iterator[Tensor]:
+    def _mixed(self, blocks: Blocks) -> Iterator[Tensor]:
         for block, rate in blocks:
             channels, length = block.shape
             if channels > MAX_CHANNELS:
@@ -79,7 +79,7 @@ class _Mixdown:
             self.starts.append(self.starts[-1] + length)
             check_duration(self.label, self.starts[-1] / rate if rate else 0)
             mono = block[0] if channels == 1 else block.mean(0)
-            rows.append(_levels(block.detach(), mono.detach()))
+            self.levels.append(_levels(block.detach(), mono.detach()))
             yield mono
 
     def checked(self, levels: np.ndarray) -> Mono:
