@@ -38,11 +38,11 @@ def test_the_public_operators_take_over_and_agree(toy_ast, monkeypatch, change, 
 
 
 @pytest.mark.parametrize("shift", [0, 80, -80, 126, -130, 3000, -3000])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.bfloat16, 0.01)])
 def test_attention_is_softmax_however_far_the_scores_lie_from_zero(shift, dtype, tolerance):
     """wav2vec 2.0's last layer has scores of -25,000."""
     query, key, value = (5 * noise(2, 1300, 3, 8, seed=seed).to(dtype) for seed in range(3))
     key[..., 0], query[1, 7, 1, 0] = 1, shift
     weights = torch.softmax(torch.einsum("bqhd,bkhd->bhqk", query.double(), key.double()) * math.log(2), -1)
     expected = torch.einsum("bhqk,bkhd->bqhd", weights, value.double())
-    torch.testing.assert_close(kernels.attention(query, key, value).double(), expected, atol=tolerance / 10, rtol=0)
+    torch.testing.assert_close(kernels.attention(query, key, value).double(), expected, atol=tolerance, rtol=0)
