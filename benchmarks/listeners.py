@@ -66,7 +66,9 @@ def main(argv=None):
         else:
             figures = np.array([[test.agreement(row) for row in values] for test, values in scores]).T
             resampled = [test.resampled(values[0]) for test, values in scores]
-            rows.append([metric, *map(cell, figures[0], resampled), cell(figures[0].mean(), np.mean(resampled, 0))])
+            rows.append(
+                [metric, *map(cell, figures[0], resampled, strict=True), cell(figures[0].mean(), np.mean(resampled, 0))]
+            )
             layer_rows += [[metric, k, *row, row.mean()] for k, row in enumerate(figures[1:], 1) if len(figures) > 2]
     print(tabulate(rows, ["metric", *tests, "mean"], "github"), "", *notes, "", sep="\n")
     print(tabulate(layer_rows, ["extractor", "layer", *tests, "mean"], "github", floatfmt=".2f"))

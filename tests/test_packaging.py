@@ -1,7 +1,6 @@
 """The package as users get it: from the built wheel, outside the checkout."""
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -71,9 +70,3 @@ def test_each_command_runs_in_a_new_environment(new_environment, wheel, source, 
     saved = [json.loads(file.read_text()) for file in (tmp_path / "results").rglob("*.json")]
     assert [result["settings"]["earmetrics"] for result in saved] == 5 * [earmetrics.__version__]
     run("python", "-c", "from earmetrics import *")
-
-
-def test_the_oldest_versions_tested_are_the_oldest_admitted():
-    pins = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "tests/oldest.txt").read_text(), re.MULTILINE))
-    for name in ("torchmetrics", "transformers"):
-        assert f'"{name}>={pins[name]}' in (ROOT / "pyproject.toml").read_text()

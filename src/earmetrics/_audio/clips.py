@@ -29,7 +29,7 @@ class AudioFormat(NamedTuple):
     is_assumed: bool = True
     """Whether an array of unknown rate is taken to be at `sample_rate`."""
 
-    def or_at(self, sample_rate: int | None) -> "AudioFormat":
+    def or_at(self, sample_rate: int | None) -> AudioFormat:
         """A network without a rate of its own takes the user's."""
         return self._replace(sample_rate=self.sample_rate or sample_rate)
 

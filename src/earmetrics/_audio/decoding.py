@@ -69,7 +69,7 @@ def _samples(frame: Any) -> tuple[Tensor, int]:
     return torch.from_numpy(samples), frame.sample_rate
 
 
-def _frames(file: BinaryIO, name: str) -> Generator[Any, None, None]:
+def _frames(file: BinaryIO, name: str) -> Generator[Any]:
     """The decoded frames of every part of a file."""
     import av
 

@@ -42,7 +42,7 @@ def _onednn_has(dtype: torch.dtype) -> bool:
         plain = F.linear(x, weight, bias)
         tolerance = 8 * torch.finfo(dtype).eps
         return torch.allclose(found, torch.stack([plain, F.gelu(plain)] * len(layouts)), tolerance, tolerance)
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
 
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 import torch
@@ -12,8 +12,6 @@ from torch import nn
 
 from earmetrics._audio.resampling import load_torchaudio
 from earmetrics._utils.runtime import evaluating
-
-NetworkT = TypeVar("NetworkT")
 
 CACHES: WeakSet = WeakSet()
 """Everything that holds networks or embeddings for reuse. Each has a `clear` method."""
@@ -26,7 +24,7 @@ def clear_cache() -> None:
         cache.clear()
 
 
-class SharedNetwork(Generic[NetworkT]):
+class SharedNetwork[NetworkT]:
     """Equal options share one network, and a pickle holds only the options.
 
     A copy shares the network too, unless that is a user's model and the same `deepcopy` copies it as well.
@@ -78,7 +76,7 @@ class SharedNetwork(Generic[NetworkT]):
     def clear(self) -> None:
         self._networks = {}
 
-    def __deepcopy__(self, memo: dict) -> "SharedNetwork[NetworkT]":
+    def __deepcopy__(self, memo: dict) -> SharedNetwork[NetworkT]:
         if not callable(self.options.source):
             return self
         twin = SharedNetwork(self._load, self.options, self.copy_id)

@@ -7,11 +7,9 @@ inherits the generic one. Reading gives the inherited value, so writing that bac
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-ResultT = TypeVar("ResultT")
 
 _Setting: Any = type(torch.backends.mkldnn.conv)  # type: ignore[attr-defined]
 _PARENTS = [_Setting(backend, "all") for backend in ("generic", "cuda", "mkldnn")]
@@ -90,7 +88,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
-def with_cudnn_flag(call: Callable[[], ResultT]) -> ResultT:
+def with_cudnn_flag[ResultT](call: Callable[[], ResultT]) -> ResultT:
     """Run a user's code under `full_precision`, even if it reads cuDNN's older flag, as `cudnn.flags` does.
 
     Such code ends cuDNN's starting state by itself, so nothing is lost by doing that for it, once in a process.

@@ -47,7 +47,7 @@ def mean_estimates(rows: np.ndarray, groups: Sequence | np.ndarray | None = None
     numbers = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
     totals = np.stack([np.bincount(numbers, column) for column in (np.ones(len(rows)), *rows.T)], 1)
     resampled = bootstrap_means(totals)
-    return list(map(estimate, rows.mean(0), (resampled[:, 1:] / resampled[:, :1]).T))
+    return list(map(estimate, rows.mean(0), (resampled[:, 1:] / resampled[:, :1]).T, strict=True))
 
 
 def pearson(values: np.ndarray, ratings: np.ndarray) -> np.ndarray:

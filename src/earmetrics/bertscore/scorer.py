@@ -92,7 +92,7 @@ class Scorer:
         with evaluating(device, gradients=True):  # Each step would otherwise set torch's precision and restore it.
             for named in chunks(list(zip(generated, references, strict=True)), device):
                 loaded = self.embedder.load([clip for pair in named for clip in pair], device)
-                pairs = list(map(self.embedder.unpadded, loaded[::2], loaded[1::2]))
+                pairs = list(map(self.embedder.unpadded, loaded[::2], loaded[1::2], strict=True))
                 keys, reference_keys = pair_fingerprints(pairs, loaded[1::2])
                 parts.append(self.score(pairs, keys, device, kept=keys[1::2]))
                 numbers += map(as_number, reference_keys)

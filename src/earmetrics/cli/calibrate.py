@@ -53,12 +53,12 @@ def run(arguments: Namespace, report: Report) -> int:
     return 0
 
 
-def _saved(result: "earmetrics.Calibration", *more: str) -> dict[str, Any]:
+def _saved(result: earmetrics.Calibration, *more: str) -> dict[str, Any]:
     names = ("chosen", "best", "cross_validated", "in_sample", "preset", "preset_agreement", "fold_settings", *more)
     return {name: getattr(result, name) for name in names}
 
 
-def _print(result: "earmetrics.Calibration") -> None:
+def _print(result: earmetrics.Calibration) -> None:
     say(f"{result.provenance['extractor']}: Pearson / Spearman correlation, with the maximum alone")
     rows = zip(result.sweep.layers, *result.by_layer(), strict=True)
     cells = ([layer, *(f"{a:.3f} / {b:.3f}" for a, b in zip(*both, strict=True))] for layer, *both in rows)

@@ -141,7 +141,7 @@ def _labels_in_names(files: Sequence[Path], folder: Path, pattern: str | None) -
     return labels
 
 
-def _print(summary: "earmetrics.TokenConcentrationSummary") -> None:
+def _print(summary: earmetrics.TokenConcentrationSummary) -> None:
     held_out = summary.held_out
     is_learnt = not math.isnan(held_out.concentration)
     interval = "[{:.3f}, {:.3f}]".format(*held_out.interval or ())

@@ -73,7 +73,7 @@ class _Sound(NamedTuple):
     """`play` gives a metric the notes, and returns the files that it left out."""
 
     name: str
-    play: Callable[["earmetrics.Helicality"], list[Path]]
+    play: Callable[[earmetrics.Helicality], list[Path]]
 
 
 @reporting
@@ -172,7 +172,7 @@ def _recorded_sounds(arguments: Namespace, pitches: range) -> list[_Sound]:
     return sounds
 
 
-def _play_synthesised(make: Callable, pitches: range, metric: "earmetrics.Helicality") -> list[Path]:
+def _play_synthesised(make: Callable, pitches: range, metric: earmetrics.Helicality) -> list[Path]:
     rate = metric.extractor_rate or 0
     for start in tqdm(range(0, len(pitches), _BATCH), unit="batch"):
         batch = pitches[start : start + _BATCH]
@@ -180,11 +180,11 @@ def _play_synthesised(make: Callable, pitches: range, metric: "earmetrics.Helica
     return []
 
 
-def _play_recorded(files: Mapping[Path, int], metric: "earmetrics.Helicality") -> list[Path]:
+def _play_recorded(files: Mapping[Path, int], metric: earmetrics.Helicality) -> list[Path]:
     return update_with_files(lambda batch: metric.update(batch, [files[file] for file in batch]), list(files))
 
 
-def _print(name: str, summary: "earmetrics.HelicalitySummary") -> None:
+def _print(name: str, summary: earmetrics.HelicalitySummary) -> None:
     rows = summary.table()
     shown = [column for column in _COLUMNS if column in rows[0]]
     flags = [", ".join(text for flag, text in _FLAGS.items() if row[flag]) for row in rows]
@@ -194,7 +194,7 @@ def _print(name: str, summary: "earmetrics.HelicalitySummary") -> None:
     say(f"\nBest layer: {summary.best_layer}")
 
 
-def _plots(summaries: Mapping[str, "earmetrics.HelicalitySummary"]) -> dict[str, Callable]:
+def _plots(summaries: Mapping[str, earmetrics.HelicalitySummary]) -> dict[str, Callable]:
     plots: dict[str, Callable] = {"depth": partial(_plot_depths, list(summaries.items()))}
     for number, (name, summary) in enumerate(summaries.items(), 1):
         suffix = f"-{number}" if len(summaries) > 1 else ""
@@ -204,7 +204,7 @@ def _plots(summaries: Mapping[str, "earmetrics.HelicalitySummary"]) -> dict[str,
     return plots
 
 
-def _plot_depths(summaries: Sequence[tuple[str, "earmetrics.HelicalitySummary"]]) -> tuple[Any, Any]:
+def _plot_depths(summaries: Sequence[tuple[str, earmetrics.HelicalitySummary]]) -> tuple[Any, Any]:
     ax, normalise = None, len({summary.layers for _, summary in summaries}) > 1
     for name, summary in summaries:
         figure, ax = summary.plot_depth(ax, label=_short(name), normalise=normalise)

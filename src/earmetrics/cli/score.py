@@ -81,7 +81,7 @@ def run(arguments: Namespace) -> int:
     return 1 if result.problems else 0
 
 
-def _plot_lowest(result: "earmetrics.Comparison", scoring: dict[str, Any]) -> tuple[Any, Any]:
+def _plot_lowest(result: earmetrics.Comparison, scoring: dict[str, Any]) -> tuple[Any, Any]:
     if not result.pairs:
         raise ValueError("--plot needs a pair of files with the same name.")
     lowest = min(result.pairs, key=lambda row: getattr(row, result.score))
@@ -105,7 +105,7 @@ def _rank() -> Iterator[int | None]:
         dist.destroy_process_group()
 
 
-def _print_ranking(result: "earmetrics.Comparison") -> None:
+def _print_ranking(result: earmetrics.Comparison) -> None:
     if result.ranking:
         say(f"\nRanking on the {result.shared_references} references that all systems have")
         rows = (

@@ -22,7 +22,7 @@ class OneVsRest:
     def __init__(self, *, is_fold: bool = False) -> None:
         self.dual_from_columns_per_clip = 4 if is_fold else 15
 
-    def fit(self, features: Any, labels: np.ndarray) -> "OneVsRest":
+    def fit(self, features: Any, labels: np.ndarray) -> OneVsRest:
         """Labels count from 0 without gaps."""
         from scipy.sparse import issparse
         from sklearn import config_context

@@ -45,7 +45,7 @@ def download() -> Path:
     return from_hub(HUB_NAME, _REVISION, _SHA256)
 
 
-def load(options: ExtractorOptions, device: torch.device) -> "AST":
+def load(options: ExtractorOptions, device: torch.device) -> AST:
     return AST(Path(options.weights or download()), device, options)
 
 

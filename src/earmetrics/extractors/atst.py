@@ -19,7 +19,7 @@ _CHUNK, _PATCH = 1001, 4
 _LOWEST_DB, _HIGHEST_DB = -79.6482, 50.6842
 
 
-def load(options: ExtractorOptions, device: torch.device) -> "ATSTFrame":
+def load(options: ExtractorOptions, device: torch.device) -> ATSTFrame:
     return ATSTFrame(Path(options.weights or from_url(_URL, "atstframe_base.ckpt", _SHA256)), device, options.dtype)
 
 

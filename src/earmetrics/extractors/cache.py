@@ -57,7 +57,7 @@ class EmbeddingCache:
         if tensor.nbytes <= self.entries.maxsize:
             self.entries[key] = tensor
 
-    def __deepcopy__(self, memo: dict) -> "EmbeddingCache":
+    def __deepcopy__(self, memo: dict) -> EmbeddingCache:
         return self
 
     def __reduce__(self) -> tuple:

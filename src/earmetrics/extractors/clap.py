@@ -16,7 +16,7 @@ from earmetrics.extractors.hooked import load_pretrained
 _HUB_NAME = "laion/clap-htsat-unfused"
 
 
-def load(options: ExtractorOptions, device: torch.device) -> "Clap":
+def load(options: ExtractorOptions, device: torch.device) -> Clap:
     return Clap(Path(options.weights or from_hub(_HUB_NAME)), device, options.dtype)
 
 

@@ -89,7 +89,7 @@ class Layers(NamedTuple):
     processes: dict[int, SmoothProcess]
 
     @classmethod
-    def of(cls, means: Tensor, pitches: Tensor) -> "Layers":
+    def of(cls, means: Tensor, pitches: Tensor) -> Layers:
         """From (layers, pitches, dim) float64 means."""
         with evaluating(means.device):
             grams, floors = (x.cpu() for x in gram_matrices(means))

@@ -7,7 +7,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,7 +22,6 @@ from earmetrics._utils.runtime import float64_device, move_and_cast
 from earmetrics.checks import NotEnoughDataError
 from earmetrics.metrics.settings import comparable_setting
 
-SummaryT = TypeVar("SummaryT")
 Reduction = Literal["rows", "sum", "max"]
 
 
@@ -34,7 +33,7 @@ class State(NamedTuple):
     across_ranks: Reduction | None = None
 
 
-class EarMetric(Metric, Generic[SummaryT]):
+class EarMetric[SummaryT](Metric):
     """Shared behaviour. A subclass declares states, adds to them with `_accumulate`, and reads them with `_total`.
 
     Args:
@@ -263,7 +262,7 @@ class EarMetric(Metric, Generic[SummaryT]):
 
         return synced
 
-    def _apply(self, fn: Callable, *_: Any, **__: Any) -> "EarMetric":
+    def _apply(self, fn: Callable, *_: Any, **__: Any) -> EarMetric:
         """Follow the parent module's device, and ignore its casts."""
         self._device = fn(torch.zeros(1, device=self.device)).device
         self._assign({name: [part.to(self._state_device) for part in getattr(self, name)] for name in self._states})

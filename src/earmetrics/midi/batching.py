@@ -23,7 +23,7 @@ class Windows(NamedTuple):
     mask: Tensor
     piece: Tensor
 
-    def select(self, indices: Sequence[int] | Tensor, *, trim: bool = True) -> "Windows":
+    def select(self, indices: Sequence[int] | Tensor, *, trim: bool = True) -> Windows:
         """Some windows as a batch, by default without the steps that are padding in all of them."""
         mask = self.mask[indices]
         steps = int(mask.sum(1).max()) if trim else mask.shape[1]

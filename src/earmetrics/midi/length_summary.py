@@ -83,7 +83,7 @@ class EncodingLengthSummary:
         return tuple(aspect for aspect in ASPECTS if getattr(self, f"keeps_{aspect}"))
 
     def plot(
-        self, ax: Any = None, *, label: str | None = None, beside: "tuple[EncodingLengthSummary, ...]" = ()
+        self, ax: Any = None, *, label: str | None = None, beside: tuple[EncodingLengthSummary, ...] = ()
     ) -> tuple[Any, Any]:
         """Draw the windows' real and padded steps as a bar, with one more for each summary in `beside`."""
         figure, ax = axes(ax, size=(7.2, max(3, 1 + 0.45 * len(beside))))

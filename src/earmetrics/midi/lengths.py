@@ -39,7 +39,7 @@ class LengthCounts(NamedTuple):
     onset_error: int = 0
 
     @classmethod
-    def total(cls, counts: Iterable["LengthCounts"]) -> "LengthCounts":
+    def total(cls, counts: Iterable[LengthCounts]) -> LengthCounts:
         return cls(*map(sum, zip(*counts, strict=True)))
 
 

@@ -15,7 +15,7 @@ class Onsets(NamedTuple):
     keys: np.ndarray
     beats: np.ndarray
 
-    def select(self, chosen: np.ndarray) -> "Onsets":
+    def select(self, chosen: np.ndarray) -> Onsets:
         return Onsets(self.keys[chosen], self.beats[chosen])
 
 

@@ -70,7 +70,7 @@ def _from_options(kind: type, text: str) -> Any:
 def _value(text: str) -> Any:
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 

@@ -115,7 +115,7 @@ def _changed_options(tokenizer: Any) -> dict[str, Any]:
 
     try:
         defaults = _options(_miditok_class(tokenizer)().config)
-    except (KeyError, ValueError, TypeError, NotImplementedError):  # MMM and PerTok cannot do without options.
+    except KeyError, ValueError, TypeError, NotImplementedError:  # MMM and PerTok cannot do without options.
         defaults = _options(TokenizerConfig())
     return {name: value for name, value in _options(tokenizer.config).items() if value != defaults.get(name)}
 

@@ -43,7 +43,7 @@ class Calibration:
     spearman: Tensor = field(repr=False)
     objective: Objective
     ratings: Tensor = field(repr=False)
-    others: tuple["Calibration", ...] = field(repr=False)
+    others: tuple[Calibration, ...] = field(repr=False)
     sweep: Sweep = field(repr=False)
     options: dict[str, Any] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)

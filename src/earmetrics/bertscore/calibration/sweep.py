@@ -59,7 +59,7 @@ def agreement(values: np.ndarray, ratings: np.ndarray, references: np.ndarray, s
     repeats = (np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES // 2))
     resampled = np.array([correlations(np.repeat(np.arange(len(values)), times[references])) for times in repeats])
     per_system = np.nan if systems is None or systems.max() < 2 else float(pearson(*group_means(both[:2], systems)))
-    overall, ranked, within = map(estimate, correlations(slice(None)), resampled.T)
+    overall, ranked, within = map(estimate, correlations(slice(None)), resampled.T, strict=True)
     return Agreement(overall, ranked, within, per_system)
 
 
