@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,19 +12,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics._audio.containers import ID3V1_BYTES, TAGS, DamageError, check_ogg_pages, flac_frame_bytes, wav_options
 from earmetrics._audio.limits import BLOCK_SAMPLES, LOWEST_RATE, check_duration
 
 # With no protocol allowed, a playlist can open neither another file nor a URL.
 _OPTIONS = {"protocol_whitelist": "none", "probesize": "2048"}
 _BARE_FRAMES = ("mp3", "aac")  # These have no container, so `cat` joins them and their length may be a guess.
-_STREAMED = ("wav", "au")
-_NEXT_PART = re.compile(rb"ID3[\x02-\x04]\x00")
-_LOSSY_SLACK_SECONDS, _LOSSY_SLACK_FRAMES = 0.1, 3  # Encoders differ in whether a length includes their padding.
+_TIMED = ("matroska,webm", "ogg", "mov,mp4,m4a,3gp,3g2,mj2")  # Their length includes any gaps.
+_FRAME, _NEXT_PART = re.compile(rb"\0*\xff[\xe0-\xfe]"), re.compile(rb"ID3[\x02-\x04]\x00")
+_TAG_OR_FILLER = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|LAME|UUUU|\xaa{4}|\0+$")
+_WAV_METADATA = re.compile(rb"\0*(ID3|TAG|APETAGEX|[\w ]{4}...\0)", re.DOTALL)
+_UNKNOWN_SIZE = 2 * 10**9  # A program that writes to a pipe declares at least this.
+_SLACK_SECONDS, _SLACK_FRAMES = 0.1, 3  # Lossy encoders differ in whether a length includes their padding.
+_FRAMING_BYTES = 128  # A container needs no more between two packets.
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+class _DamageError(Exception):
+    """Says what is wrong with a file, whose name the catcher adds."""
 
 
 def read_blocks(path: str | os.PathLike) -> Iterator[tuple[Tensor, int]]:
-    """Yield a file's samples as float32 (channels, time) blocks, each with the sample rate."""
+    """Yield a file's default track as float32 (channels, time) blocks of `BLOCK_SAMPLES`, each with the sample rate."""
     import av
 
     name, queue, form = os.fspath(path), av.AudioFifo(), None
@@ -34,11 +43,11 @@ def read_blocks(path: str | os.PathLike) -> Iterator[tuple[Tensor, int]]:
                     raise ValueError(f"{name} changes its sample rate, channels or bit depth part way through.")
                 frame.pts = None  # Or the queue refuses the seam between two parts.
                 queue.write(frame)
-                if queue.samples >= BLOCK_SAMPLES:
-                    yield _samples(queue.read())
-        except DamageError as error:
+                while queue.samples >= BLOCK_SAMPLES:
+                    yield _samples(queue.read(BLOCK_SAMPLES))
+        except _DamageError as error:
             raise ValueError(f"{name} is damaged: {error}.") from None
-        except av.FFmpegError as error:
+        except (av.FFmpegError, OSError) as error:
             raise ValueError(f"{name} is not readable as audio: {error.strerror}.") from error
     if queue.samples:
         yield _samples(queue.read())
@@ -54,10 +63,6 @@ def lowest_rate(files: Sequence[Path]) -> int:
 
 
 def _samples(frame: Any) -> tuple[Tensor, int]:
-    import av
-
-    if frame.format.is_planar and frame.layout.nb_channels >= 8:  # PyAV 17 crashes on so many planes.
-        (frame,) = av.AudioResampler(frame.format.packed).resample(frame)
     stored = frame.to_ndarray()
     if not frame.format.is_planar:
         stored = stored.reshape(frame.samples, -1).T
@@ -70,104 +75,114 @@ def _samples(frame: Any) -> tuple[Tensor, int]:
 
 
 def _frames(file: BinaryIO, name: str) -> Generator[Any]:
-    """The decoded frames of every part of a file."""
+    """The decoded frames of a file, and of any that were joined on to it."""
     import av
 
-    check_ogg_pages(file)
-    expected_bytes = flac_frame_bytes(file)
-    options = _OPTIONS | wav_options(file)
-    # Before version 19, PyAV raises on a tag that is not UTF-8.
-    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-    start: int | None = 0
-    kind = None
+    _check_ogg_pages(file)
+    options, start, kind = _OPTIONS | _wav_options(file), 0, None
     while start is not None:
         file.seek(0)
-        part_options = options | {"skip_initial_bytes": str(start)}
-        with av.open(file, "r", kind, container_options=part_options, **lenient) as container:
-            if not container.streams.audio or container.streams.audio[0].codec_context is None:
-                raise ValueError(f"{name} is not readable as audio: it has no audio track that FFmpeg can decode.")
-            part = _Part(container, name)
-            yield from part.frames()
-            start, kind = part.next_start, container.format.name
-    if part.bytes_read < expected_bytes:
-        raise DamageError(f"{expected_bytes - part.bytes_read} of its bytes are no valid frames")
+        with av.open(file, "r", kind, container_options=options | {"skip_initial_bytes": str(start)}) as container:
+            start, kind = (yield from _part(container, name)), container.format.name
 
 
-class _Part:
-    """A file's first audio track, up to where another file was joined on."""
+def _part(container: Any, name: str) -> Generator[Any, None, Any]:
+    """Yield the frames up to where another file was joined on, and return that place or None."""
+    import av
 
-    def __init__(self, container: Any, name: str) -> None:
-        self.container, self.stream, self.name = container, container.streams.audio[0], name
-        self.is_bare = container.format.name in _BARE_FRAMES
-        self.is_flac, self.size = container.format.name == "flac", container.size
-        self.next_start: int | None = None
-        self.bytes_read = 0
+    track = max(container.streams.audio, key=lambda t: bool(t.disposition & t.disposition.default), default=None)
+    if track is None or track.cctx is None:
+        raise ValueError(f"{name} is not readable as audio: it has no audio track that FFmpeg can decode.")
+    kind, declared = container.format.name, _declared_seconds(container, track)
+    check_duration(name, 0 if kind in _BARE_FRAMES else declared)
+    track.cctx.options = {"err_detect": "crccheck+explode"}
+    held, end, size, failed = 0.0, None, 0, None
+    slack = 1e-3 if kind == "flac" else _SLACK_SECONDS
+    for packet, is_after_unread in _packets(container, track):
+        is_frame = kind not in _BARE_FRAMES or not packet.size or _FRAME.match(packet)
+        if not is_frame and (seam := _NEXT_PART.search(packet)):
+            yield from track.decode(None)
+            return packet.pos + seam.start()
+        if not is_frame and _TAG_OR_FILLER.match(packet):
+            continue
+        if packet.is_corrupt and declared and kind not in ("wav", "au"):  # Streamed, those end within a packet.
+            raise _DamageError(f"it breaks off after {held:.2f} s")
+        try:
+            frames = track.decode(packet if packet.size else None)
+        except av.FFmpegError:  # Stray bytes after the last frame are no damage.
+            frames, failed = [], "frame" if is_frame and kind != "wav" else "stray"
+        size += packet.size
+        for frame in frames:
+            if failed:
+                raise _DamageError(f"decoding fails after {held:.2f} s")
+            seconds, time = frame.samples / frame.sample_rate, frame.time or 0.0
+            gap, end = time if end is None else max(time - end, 0), time + seconds
+            # Joining files leaves gaps in time. So does damage, but FFmpeg has then passed over some bytes.
+            if held and gap > slack and (kind == "flac" or (is_after_unread and kind == _TIMED[0])):
+                raise _DamageError(f"{gap:.2f} s are missing after {held:.2f} s")
+            held += seconds + gap * (kind in _TIMED or (kind == "flac" and not held))
+            slack = slack if kind == "flac" else max(slack, _SLACK_FRAMES * seconds)
+            yield frame
+    # A guessed length is the bytes present over a bit rate. Only a real header can promise more bytes.
+    if kind in _BARE_FRAMES and not (track.start_time and (declared - slack) * (track.cctx.bit_rate or 0) / 8 > size):
+        declared = 0
+    if declared > held + slack:
+        raise _DamageError(f"it holds {held:.2f} s of {declared:.2f} s")
+    if failed == "frame":
+        raise _DamageError(f"decoding fails after {held:.2f} s")
+    return None
 
-    def frames(self) -> Iterator[Any]:
-        import av
 
-        declared = self._declared_seconds()
-        if not self.is_bare:
-            check_duration(self.name, declared)
-        self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
-        decoded, longest, first, end = 0.0, 0.0, None, 0.0
-        for packet in self._packets():
-            # A WAV that was streamed also ends within a packet.
-            if packet and packet.is_corrupt and declared and self.container.format.name not in _STREAMED:
-                raise DamageError(f"it breaks off after {decoded:.2f} s")
-            try:
-                frames = self.stream.decode(packet)
-            except av.FFmpegError as error:
-                raise DamageError(f"decoding fails after {decoded:.2f} s") from error
-            for frame in frames:
-                seconds, time = frame.samples / frame.sample_rate, frame.time
-                decoded, longest = decoded + seconds, max(longest, seconds)
-                if time is not None:
-                    first, end = time if first is None else first, time + seconds
-                yield frame
-        self._check_whole(decoded, declared, first or 0.0, end, longest)
+def _packets(container: Any, track: Any) -> Iterator[tuple[Any, bool]]:
+    """The track's packets, each with whether any bytes since the one before belong to no packet."""
+    start, reach, is_after_unread = None, 0, False
+    for packet in container.demux():
+        if packet.pos not in (None, start):
+            is_after_unread |= packet.pos > reach + _FRAMING_BYTES
+            start = reach = packet.pos
+        reach += packet.size
+        if packet.stream.index == track.index:
+            yield packet, is_after_unread
+            is_after_unread = False
 
-    def _packets(self) -> Iterator[Any]:
-        """The packets that hold audio, then None, which drains the decoder."""
-        import av
 
-        for packet in self.container.demux(self.stream):
-            content = bytes(packet) if self.is_bare or self.is_flac else b""
-            if self.is_flac and content[-ID3V1_BYTES:].startswith(b"TAG") and packet.pos + packet.size == self.size:
-                packet = av.Packet(content[:-ID3V1_BYTES])  # FFmpeg 8 takes the tag for a bad checksum.
-            if content.startswith(TAGS):
-                if seam := _NEXT_PART.search(content):
-                    self.next_start = packet.pos + seam.start()
-                    break
-            elif packet.size and (not self.is_bare or any(content)):  # Tag editors pad with zeros.
-                self.bytes_read += packet.size
-                yield packet
-        yield None
+def _declared_seconds(container: Any, track: Any) -> float:
+    """The length that the header gives, or 0."""
+    if track.duration is not None:
+        seconds = float(track.duration * track.time_base)
+    elif clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", track.metadata.get("DURATION", "")):
+        seconds = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])  # As WebM gives it.
+    else:
+        # The container's length is that of its longest track.
+        seconds = (container.duration or 0) / 1e6 * (len(container.streams) == 1)
+    return 0.0 if seconds * (track.cctx.bit_rate or 0) / 8 > max(_UNKNOWN_SIZE, container.size) else seconds
 
-    def _declared_seconds(self) -> float:
-        """The length that the header gives, or 0."""
-        if self.stream.duration is not None:
-            seconds = float(self.stream.duration * self.stream.time_base)
-        elif clock := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", self.stream.metadata.get("DURATION", "")):
-            seconds = 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])  # As WebM gives it.
-        else:
-            # The container's length is that of its longest track.
-            seconds = (self.container.duration or 0) / 1e6 * (len(self.container.streams) == 1)
-        # A program that writes to a pipe cannot know the size, and puts about 2 or 4 GB.
-        declared_bytes = seconds * (self.stream.codec_context.bit_rate or 0) / 8
-        return 0.0 if declared_bytes > max(2e9, self.size) else seconds
 
-    def _check_whole(self, decoded: float, declared: float, first: float, end: float, longest_frame: float) -> None:
-        """FFmpeg passes over much damage without an error. It shows as less audio than the file promises."""
-        slack = max(_LOSSY_SLACK_SECONDS, _LOSSY_SLACK_FRAMES * longest_frame)
-        if self.is_flac:
-            # A segment's header counts from the start of the stream that it was cut from.
-            declared, slack = declared - first, 1e-3
-        if self.is_bare:
-            # A guessed length is the bytes present over a bit rate. Only a real header can promise more bytes.
-            bytes_per_second = (self.stream.codec_context.bit_rate or 0) / 8
-            is_guess = (declared - slack) * bytes_per_second <= self.bytes_read
-            if is_guess or self.next_start is not None or not self.stream.start_time:
-                return
-        if (promised := max(declared, end - first)) > decoded + slack:
-            raise DamageError(f"it holds {decoded:.2f} s of {promised:.2f} s")
+def _wav_options(file: BinaryIO) -> dict[str, str]:
+    """FFmpeg reads a WAV file that is cut short as whole, and one that was streamed only as far as it declares."""
+    file.seek(0)
+    header, size = file.read(12), os.fstat(file.fileno()).st_size
+    if (header[:4], header[8:]) != (b"RIFF", b"WAVE"):
+        return {}
+    declared = 8 + int.from_bytes(header[4:8], "little")
+    if size + 8 < declared < _UNKNOWN_SIZE:  # Some writers count the header twice.
+        raise _DamageError(f"it is cut short, at {size} bytes of {declared}")
+    file.seek(declared)
+    rest = file.read(1024)
+    return {"ignore_length": str(int(len(rest) == 1024 and not _WAV_METADATA.match(rest)))}
+
+
+def _check_ogg_pages(file: BinaryIO) -> None:
+    """FFmpeg passes over a damaged page, and takes the last one that it finds for the end of the stream."""
+    file.seek(0)
+    unended = set()
+    while (header := file.read(27)).startswith(b"OggS"):
+        sizes = file.read(header[-1])
+        page = header[:22] + bytes(4) + header[26:] + sizes + file.read(sum(sizes))
+        # Ogg's checksum is zlib's, with every bit in the opposite order and nothing inverted.
+        mirrored = zlib.crc32(page.translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+        if mirrored.to_bytes(4).translate(_REVERSED_BITS) != header[22:26]:
+            raise _DamageError(f"the Ogg page before byte {file.tell()} is cut short or fails its checksum")
+        (unended.discard if header[5] & 4 else unended.add)(header[14:18])
+    if unended or (file.tell() > 27 and b"OggS" in file.read(2**17)):
+        raise _DamageError("it lacks an Ogg page, or breaks off before the one that ends its stream")
