@@ -1,18 +1,13 @@
 """Other metrics, from their own libraries. Each gives a value for every pair of a `RatedSet`; higher is better."""
 
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import soundfile
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from earmetrics._audio.batches import load_clips, split_batch
 from earmetrics._audio.clips import AudioFormat
-
-PAM_PROMPTS = ["the sound is clear and clean.", "the sound is noisy and with artifacts."]
 
 
 def at_rate(files, rate=16000):
@@ -20,7 +15,7 @@ def at_rate(files, rate=16000):
 
 
 def pairs(rated, rate=16000):
-    """Through librosa's resampler, as these metrics' users would have it: torchaudio's leaves images that they hear."""
+    """Through librosa's resampler, as these metrics' users would have it."""
     import librosa
 
     for files in zip(rated.generated, rated.references, strict=True):
@@ -31,19 +26,6 @@ def texts(rated):
     if rated.texts is None:
         raise ValueError("the set has no texts")
     return rated.texts
-
-
-def mcd(rated):
-    from mel_cepstral_distance import compare_audio_files
-
-    values = []
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("generated.wav", "reference.wav")]
-        for pair in pairs(rated):
-            for file, clip in zip(files, pair, strict=True):
-                soundfile.write(file, clip.clip(-1, 1), 16000)
-            values.append(-compare_audio_files(*files)[0])
-    return values
 
 
 def warp_q(rated):
@@ -96,31 +78,20 @@ def laion_clap(rated):
     return values
 
 
-def microsoft_clap_embeddings(files, prompts):
-    from msclap import CLAP
+def uninstallable(reason):
+    """A baseline of the paper whose library no longer installs. Its row says so."""
 
-    model = CLAP(version="2023")
-    audio = torch.cat([model.get_audio_embeddings([str(file)]) for file in files])
-    return model, audio, model.get_text_embeddings(prompts)
+    def refuse(_):
+        raise ImportError(reason)
 
-
-def microsoft_clap(rated):
-    _, audio, text = microsoft_clap_embeddings(rated.generated, texts(rated))
-    return torch.cosine_similarity(audio, text).tolist()
-
-
-def pam(rated):
-    """PAM is not packaged. This is its definition, two opposite prompts, on the library that it is built on."""
-    model, audio, text = microsoft_clap_embeddings(rated.generated, PAM_PROMPTS)
-    return model.compute_similarity(audio, text).softmax(1)[:, 0].tolist()
+    return refuse
 
 
 BASELINES = {
-    "MCD": mcd,
+    "MCD": uninstallable("mel-cepstral-distance does not install on Python 3.14"),
     "WARP-Q": warp_q,
     "CLAPScore (LAION)": laion_clap,
-    "CLAPScore (MS)": microsoft_clap,
-    "PAM": pam,
+    **dict.fromkeys(["CLAPScore (MS)", "PAM"], uninstallable("msclap does not install beside transformers 5")),
     "Zimtohrli": zimtohrli,
     "ViSQOL": visqol,
     "STFT loss": stft_loss,

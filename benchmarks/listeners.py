@@ -15,7 +15,7 @@ from tabulate import tabulate
 from earmetrics import calibrate
 
 EXTRACTORS = ["cochlea", "openai/whisper-tiny", "facebook/wav2vec2-base-960h", "ast"]
-PEERS = ["Zimtohrli", "ViSQOL", "STFT loss", "MCD"]
+PEERS = ["Zimtohrli", "ViSQOL", "STFT loss"]
 
 
 def layer_scores(extractor, test, device):
