@@ -25,8 +25,7 @@ def one_hot(tokens):
 
 
 def fitted_weights(features, truth):
-    """The dual is the fastest solver here. It needs the scaling to leave the intercept free."""
-    model = LogisticRegression(solver="liblinear", dual=True, intercept_scaling=10)
+    model = LogisticRegression(tol=1e-6, max_iter=10_000)
     return (model.fit(features, is_class).coef_[0] for is_class in truth)
 
 

@@ -43,7 +43,7 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument("--time-bins", type=int, help=f"for a codec: parts of a clip (default: {_CODEC_TIME_BINS})")
     parser.add_argument("--codebooks", type=int, help="for a codec: keep the first so many (default: all)")
     parser.add_argument("--encoding", choices=("onehot", "ordinal"), default="onehot", help="of ids for the classifier")
-    parser.add_argument("--top-k", type=int, default=40)
+    parser.add_argument("--top-k", type=int, help="default: 40, or of fewer positions, 40 in every 128")
     parser.add_argument("--sample-rate", type=int, help="the rate to analyse at (default: the files' lowest)")
     parser.add_argument("--permutations", type=int, default=0, help="label shuffles for the baseline, such as 39")
     parser.add_argument("--seed", type=int, default=0, help="of the k-means codebook, the folds and the shuffles")

@@ -120,9 +120,7 @@ class Classifier:
         self.design, self.classes, self.seed = design, labels.max() + 1, seed
         # Many of users' classifiers take no sparse input.
         self.dense = template is not None and len(labels) * design.width <= _DENSE_CELLS
-        self.model: Any = (
-            OneVsRest(is_fold=len(labels[rows]) < len(labels)) if template is None else _seeded_copy(template, seed)
-        )
+        self.model: Any = OneVsRest() if template is None else _seeded_copy(template, seed)
         with nullcontext() if template is None else own_randomness(_CPU):
             self.model.fit(self._features(design.cells[rows]), labels[rows])
 

@@ -38,7 +38,7 @@ class LabelledTokens:
     """Clips in an order that depends only on their content, and what can be measured on them."""
 
     def __init__(self, ids: np.ndarray, labels: np.ndarray, options: ConcentrationOptions) -> None:
-        self.options = options
+        self.options, self.top_k = options, options.top_of(ids.shape[1])
         self.classes, numbered = np.unique(labels, return_inverse=True)
         if len(self.classes) < 2:
             raise NotEnoughDataError(f"A classifier needs two classes, but the labels are {self.classes.tolist()}.")
@@ -56,7 +56,7 @@ class LabelledTokens:
 
     def concentration(self) -> float:
         if self.options.evidence == "paper":
-            return float(cumulative_share(self._fit(self.labels).importance())[self.options.top_k - 1])
+            return float(cumulative_share(self._fit(self.labels).importance())[self.top_k - 1])
         share = self.cross_validate().held_out.share.value
         if np.isnan(share):
             warnings.warn(f"TokenConcentration is NaN: {NOTHING_LEARNT}", stacklevel=3)
@@ -73,7 +73,7 @@ class LabelledTokens:
                 accuracy = float((classifier.predict(held) == truth).mean())
                 majority_accuracy = float(np.bincount(truth).max() / len(held))
         shape = self.tokens.shape[1], len(self.classes)
-        return CrossValidation(share_held_out(evidence, shape, self.options.top_k), accuracy, majority_accuracy)
+        return CrossValidation(share_held_out(evidence, shape, self.top_k), accuracy, majority_accuracy)
 
     def shuffled_curves(self, permutations: int) -> np.ndarray:
         """(permutations, positions) cumulative shares with the labels shuffled."""

@@ -17,7 +17,7 @@ def token_concentration(
     labels: Tensor | Sequence[int] | Sequence[str],
     lengths: Tensor | Sequence[int] | None = None,
     *,
-    top_k: int = 40,
+    top_k: int | None = None,
     evidence: Evidence = "paper",
     time_bins: int | None = None,
     codebooks: int | None = None,
@@ -35,7 +35,7 @@ def token_concentration(
         tokens: Integer ids: (clips, positions), (clips, codebooks, time), or a list of clips of any lengths.
         labels: A string or an integer for each clip.
         lengths: The real number of steps in each clip of a padded batch.
-        top_k: The number of positions.
+        top_k: The number of positions. Default: 40, or if there are fewer, 40 in every 128 of them.
         evidence: `"paper"`, or `"held-out"`: the covariance of a position's SHAP value with the true class, on
             cross-validation folds.
         time_bins: Cut every clip into so many equal parts, and take the token at the middle of each.

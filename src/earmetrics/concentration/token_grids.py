@@ -22,16 +22,16 @@ def token_grids(tokens: Any, lengths: Any, options: ConcentrationOptions) -> Ten
         batch = as_integers("tokens", tokens)
         batch = batch[:, None] if batch.ndim == 2 else batch
         if lengths is None or not len(batch):
-            return _with_enough_positions(_on_grid("`tokens`", batch, options), options.top_k)
+            return _with_enough_positions(_on_grid("`tokens`", batch, options), options)
         clips = list(batch)
     else:
         clips = [clip_tokens(f"tokens[{index}]", clip) for index, clip in enumerate(tokens)]
     if lengths is not None:
         clips = _unpad(clips, as_integers("lengths", lengths).flatten().tolist())
     if not clips:
-        return torch.empty(0, 1, options.top_k, dtype=torch.int64)
+        return torch.empty(0, 1, 1, dtype=torch.int64)
     grids = [_on_grid(f"tokens[{index}]", clip, options) for index, clip in enumerate(clips)]
-    return _with_enough_positions(_stack(grids), options.top_k)
+    return _with_enough_positions(_stack(grids), options)
 
 
 def clip_tokens(name: str, tokens: Any) -> Tensor:
@@ -86,7 +86,6 @@ def _stack(grids: Sequence[Tensor]) -> Tensor:
     return torch.stack([grid.to(grids[0].device) for grid in grids])
 
 
-def _with_enough_positions(grids: Tensor, top_k: int) -> Tensor:
-    if top_k > (positions := grids.shape[1] * grids.shape[2]):
-        raise ValueError(f"`top_k` is {top_k}, but there are only {positions} positions.")
+def _with_enough_positions(grids: Tensor, options: ConcentrationOptions) -> Tensor:
+    options.top_of(grids.shape[1] * grids.shape[2])
     return grids

@@ -14,7 +14,7 @@ from earmetrics.checks import check_integer
 from earmetrics.concentration.labelled import LabelledTokens
 from earmetrics.concentration.labels import checked_labels, pack_names, unpack_names
 from earmetrics.concentration.layout import Layout, codebook_layout
-from earmetrics.concentration.options import ConcentrationOptions, Encoding, Evidence
+from earmetrics.concentration.options import PAPER_TOP_K, ConcentrationOptions, Encoding, Evidence
 from earmetrics.concentration.summary import TokenConcentrationSummary, summarise_concentration
 from earmetrics.concentration.token_grids import token_grids
 from earmetrics.concentration.tokenizers.loading import TokenizerRecipe, tokenizer_recipe
@@ -31,7 +31,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
     `evidence="held-out"`. `summary()` holds both, and where the evidence lies.
 
     Args:
-        top_k: The number of positions.
+        top_k: The number of positions. Default: 40, or if there are fewer, 40 in every 128 of them.
         evidence: `"paper"` is a position's mean |SHAP| in sample. `"held-out"` is the covariance of its SHAP value
             with the true class on cross-validation folds, whose share is NaN if the classifier has learnt nothing.
         tokenizer: With one, `update` takes audio. It is `"kmeans"`, a TiTok such as `"titok-b64"`, a One-D-Piece
@@ -63,7 +63,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
     def __init__(
         self,
         *,
-        top_k: int = 40,
+        top_k: int | None = None,
         evidence: Evidence = "paper",
         tokenizer: str | os.PathLike | Callable | None = None,
         sample_rate: int | None = None,
@@ -79,7 +79,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         options = ConcentrationOptions(top_k, evidence, time_bins, codebooks, encoding, classifier, seed)
         recipe = None
         if tokenizer is not None:
-            recipe = tokenizer_recipe(tokenizer, sample_rate, weights, dtype, top_k, codebooks)
+            recipe = tokenizer_recipe(tokenizer, sample_rate, weights, dtype, top_k or 1, codebooks)
         elif (weights, sample_rate, dtype) != (None, None, torch.float32):
             raise ValueError("`weights`, `sample_rate` and `dtype` need a `tokenizer`.")
         if recipe and recipe.is_of_images and (time_bins or codebooks):
@@ -93,7 +93,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             "codebook_axis": State(torch.uint8, "max"),
         }
         network = SharedNetwork(TokenizerRecipe.load, recipe) if recipe else None
-        settings = vars(options) | (recipe._asdict() if recipe else {"source": None})
+        settings = vars(options) | {"top_k": top_k or PAPER_TOP_K} | (recipe._asdict() if recipe else {"source": None})
         super().__init__(states, settings, network, **kwargs)
         self.options = options
 
