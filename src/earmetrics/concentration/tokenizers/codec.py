@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from earmetrics._audio.batches import NamedClip, load_clips
 from earmetrics._audio.clips import AudioFormat
@@ -74,12 +75,12 @@ def _encode_options(model: Any, codebooks: int | None) -> dict[str, float]:
 def _encode(model: Any, waveform: Tensor, options: dict[str, float]) -> Tensor:
     config = model.config
     channels = waveform[:, None].expand(-1, getattr(config, "audio_channels", 1), -1)
-    codes = model.encode(channels, return_dict=True, **options).audio_codes
-    return _join_chunks(codes[:, 0], waveform.shape[1], config) if codes.ndim == 4 else codes[0]
-
-
-def _join_chunks(chunks: Tensor, samples: int, config: Any) -> Tensor:
-    """EnCodec's (chunks, codebooks, time) as (codebooks, time). At 48 kHz they overlap, and the last is padded."""
-    stride, hop = config.chunk_stride or samples, math.prod(config.upsampling_ratios)
+    encode = partial(model.encode, return_dict=True, **options)
+    if not getattr(config, "chunk_length", None):
+        return encode(channels).audio_codes.flatten(0, -3)[0]
+    # At 48 kHz, EnCodec's chunks overlap. Given them all, transformers fails if more than the last one is short.
+    samples, stride, hop = waveform.shape[1], config.chunk_stride, math.prod(config.upsampling_ratios)
+    pieces = (channels[..., start : start + config.chunk_length] for start in range(0, samples, stride))
+    chunks = pad_sequence([encode(piece).audio_codes[0, 0].T for piece in pieces], batch_first=True)
     starts = torch.arange(0, samples, hop, device=chunks.device)
-    return chunks[starts // stride, :, starts % stride // hop].T
+    return chunks[starts // stride, starts % stride // hop].T
