@@ -159,7 +159,7 @@ def test_real_sounds_are_near_their_own_kind_and_far_from_speech(data):
 
 
 @pytest.mark.parametrize("fused", [False, True])
-def test_clap_matches_transformers(tmp_path, fused):
+def test_clap_matches_transformers_and_fuses_no_short_clip(tmp_path, fused):
     torch.manual_seed(0)
     audio = {
         "depths": [1, 1, 1, 1],
@@ -176,8 +176,11 @@ def test_clap_matches_transformers(tmp_path, fused):
     short, long = clip("chirp_2s"), torch.cat([clip("rise_10s").repeat(3), clip("fall_10s")])
     expected = []
     for window in (short, long[:480000], long[-480000:]):
-        features = model.get_audio_features(**preprocess(window.numpy(), sampling_rate=48000, return_tensors="pt"))
-        expected.append(getattr(features, "pooler_output", features).detach())
+        inputs = preprocess(window.numpy(), sampling_rate=48000, return_tensors="pt")
+        assert inputs["is_longer"].item() == fused
+        # LAION's `get_audio_features` sets `longer` only for a clip of more than 480,000 samples.
+        features = model.get_audio_features(inputs["input_features"], is_longer=torch.tensor([[False]]))
+        expected.append(features.pooler_output.detach())
     for options in ({"extractor": "clap", "weights": tmp_path}, {"extractor": tmp_path}):
         torch.testing.assert_close(torch.cat(embed([short, long], **options)), torch.cat(expected), atol=1e-5, rtol=0)
     assert (expected[0] - expected[1]).abs().max() > 1e-3

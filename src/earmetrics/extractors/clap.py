@@ -51,5 +51,7 @@ class Clap(Extractor):
         samples, rate = windows[0].data.cpu().numpy(), self.audio_format.sample_rate
         with own_randomness(self.device):
             inputs = self.preprocess(samples, sampling_rate=rate, return_tensors="pt").to(self.device)
-        pooled = self.encoder(inputs["input_features"].to(self.dtype), inputs["is_longer"]).pooler_output
+        # transformers marks one clip of every batch for fusion. LAION's code fuses only clips past a window's length.
+        is_longer = torch.zeros_like(inputs["is_longer"])
+        pooled = self.encoder(inputs["input_features"].to(self.dtype), is_longer).pooler_output
         emit(1, [F.normalize(self.projection(pooled).float(), dim=1)])
