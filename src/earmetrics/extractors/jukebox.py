@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -43,6 +44,9 @@ class Jukebox(Extractor):
 
     def __init__(self, options: ExtractorOptions, device: torch.device) -> None:
         try:
+            # As it is imported, it hands two functions to a compiler that torch no longer has.
+            with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
+                import jukebox_infer.transformer.ops  # noqa: F401
             from jukebox_infer.hparams import setup_hparams
             from jukebox_infer.make_models import make_prior, make_vqvae
         except ImportError as error:
