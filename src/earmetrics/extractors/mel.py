@@ -22,5 +22,8 @@ class MelPower:
 
     def __call__(self, waveform: Tensor) -> Tensor:
         """(frames, bands) of one waveform."""
-        spectrum = torch.stft(waveform, self.fft, self.HOP, len(self.taper), self.taper, return_complex=True).mT
+        # torch's own reflection has no deterministic backward pass on CUDA.
+        half = self.fft // 2
+        padded = torch.cat([waveform[1 : half + 1].flip(0), waveform, waveform[-half - 1 : -1].flip(0)])
+        spectrum = torch.stft(padded, self.fft, self.HOP, len(self.taper), self.taper, False, return_complex=True).mT
         return linear(power_of(spectrum), self.bank.T)
