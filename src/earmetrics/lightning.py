@@ -125,4 +125,11 @@ class ThroughputCallback(Callback):
 
 
 def _first_item(batch: Any) -> Any:
-    return batch[0] if isinstance(batch, tuple | list) and not hasattr(batch, "ids") else batch
+    if not isinstance(batch, tuple | list) or hasattr(batch, "ids"):
+        return batch
+    if isinstance(batch[0], int) or getattr(batch[0], "ndim", None) == 0:
+        raise ValueError(
+            "The batch's first item is a single number, which may be an index or a label as well as a number of "
+            "notes. Say what to count, as in `ThroughputCallback(count=lambda batch: batch[1])`."
+        )
+    return batch[0]
