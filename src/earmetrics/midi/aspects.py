@@ -6,6 +6,8 @@ The user's pieces could not show it: a piano corpus has no second instrument and
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from earmetrics.midi.reading import midi_library
+
 ASPECTS = ("velocity", "tempo", "instruments", "drums", "rests")
 _TICKS = 480
 _AFTER_REST = 40  # In beats: nine empty bars after the other notes.
@@ -28,12 +30,11 @@ def kept_aspects(
 
 
 def _test_piece(pitch: int, drum: int, programs: Sequence[int]) -> Any:
-    from symusic import Note, Score, Tempo, Track
-
-    score = Score(_TICKS)
-    score.tempos.extend([Tempo(0, 50), Tempo(_TICKS, 200)])
-    for track in (*(Track(program=program) for program in programs), Track(is_drum=True)):
+    symusic = midi_library("symusic")
+    score = symusic.Score(_TICKS)
+    score.tempos.extend([symusic.Tempo(0, 50), symusic.Tempo(_TICKS, 200)])
+    for track in (*(symusic.Track(program=program) for program in programs), symusic.Track(is_drum=True)):
         for beat, velocity in ((0, 20), (1, 120), (_AFTER_REST, 120)):
-            track.notes.append(Note(beat * _TICKS, _TICKS // 2, drum if track.is_drum else pitch, velocity))
+            track.notes.append(symusic.Note(beat * _TICKS, _TICKS // 2, drum if track.is_drum else pitch, velocity))
         score.tracks.append(track)
     return score

@@ -1,5 +1,6 @@
 """Reads MIDI with symusic, and refuses the damage that it lets through."""
 
+import importlib
 import os
 import re
 from pathlib import Path
@@ -12,14 +13,25 @@ MAX_BEATS = 100_000  # 14 hours at 120 a minute. Some tokenizers spend memory on
 _SYSEX_THEN_DATA = re.compile(rb"\xf0([\x81-\xff]?[\x00-\x7f])([\x00-\x7f]*\xf7)[\x80-\xff]{0,3}[\x00-\x7f]{2}")
 
 
+def midi_library(name: str) -> Any:
+    """symusic or miditok. pip leaves them out on a Python for which symusic has no build."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "earmetrics' MIDI parts need symusic and miditok, and symusic has no build for Python 3.15 or later. "
+            "Install earmetrics on Python 3.14 for them. The audio metrics run on both.",
+            name=name,
+        ) from error
+
+
 def name_of(source: Source) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "The MIDI data"
 
 
 def read(source: Source) -> Any:
     """Return a path, a file's bytes or a symusic `Score` as a `Score` timed in ticks. The source is not changed."""
-    from symusic import Score
-
+    Score = midi_library("symusic").Score
     name = name_of(source)
     if isinstance(source, Score):
         score = source if str(source.ttype) == str(Score().ttype) else source.to("tick")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from earmetrics.midi.built_in import BUILT_IN
+from earmetrics.midi.reading import midi_library
 
 MAX_BYTES = 2**28
 # miditok takes any keyword without complaint. These are the ones that single tokenizers read.
@@ -42,8 +43,7 @@ def load_tokenizer(source: str | os.PathLike) -> Any:
 
 
 def _classes() -> dict[str, type]:
-    import miditok
-
+    miditok = midi_library("miditok")
     return {name: getattr(miditok, name) for name in sorted(miditok.tokenizations.__all__)}
 
 

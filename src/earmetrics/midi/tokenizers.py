@@ -3,11 +3,12 @@
 import hashlib
 import json
 import warnings
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from earmetrics.midi.aspects import kept_aspects
+from earmetrics.midi.aspects import ASPECTS, kept_aspects
 from earmetrics.midi.matching import Survival, onsets_of, survival
 from earmetrics.midi.pieces import Encoded, Piece
 
@@ -41,20 +42,21 @@ class TokenizerEncoding:
     def encode(self, piece: Piece, *, fidelity: bool) -> Encoded:
         try:
             return self._encode(piece, fidelity)
-        except (LookupError, ValueError, ArithmeticError, RuntimeError) as error:
+        except Exception as error:  # A fault in a tokenizer can raise anything.
             raise ValueError(f"{piece.name} fails in miditok's {self.label}: {error!r}") from error
 
     @cached_property
     def aspects(self) -> dict[str, bool]:
         config = self.tokenizer.config
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They would be about a piece that the user never gave.
+        with warnings.catch_warnings(action="ignore"), suppress(Exception):  # The user never gave this piece.
             return kept_aspects(
                 lambda score: self._decode(self.tokenizer.encode(score)),
                 pitch=sum(config.pitch_range) // 2,
                 drum=sum(config.drums_pitch_range) // 2,
                 programs=sorted(set(config.programs) - {_DRUMS})[:2],
             )
+        warnings.warn(f"{self.label} cannot decode a test piece, so it is shown to keep no aspect.", stacklevel=1)
+        return dict.fromkeys(ASPECTS, False)
 
     def _encode(self, piece: Piece, fidelity: bool) -> Encoded:
         from symusic import Tempo

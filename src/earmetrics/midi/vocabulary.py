@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from earmetrics.midi.reading import midi_library
+
 FIELDS = ("bar", "position", "pitch", "duration")
 VOCABULARY = (4, 18, 88, 66)
 PAD = (2, 16, 86, 64)
@@ -81,21 +83,20 @@ def without_padding(ids: np.ndarray) -> np.ndarray:
 
 def to_score(notes: np.ndarray, *, separate_overlaps: bool = False) -> Any:
     """A piano score of (notes, 4) ids, in one track, or in as few as keep the notes of each pitch from overlapping."""
-    from symusic import Note, Score, Tempo, TimeSignature, Track
-
+    symusic = midi_library("symusic")
     bar = np.cumsum(notes[:, 0] == 0)
     step = (bar - bar[:1]) * _POSITIONS_PER_BAR + notes[:, 1]
     onset = (step * (_MIDIBERT_RESOLUTION // _POSITIONS_PER_BEAT)).astype(np.int32)
     length = ((notes[:, 3] + 1) * (_MIDIBERT_RESOLUTION // _DURATIONS_PER_BEAT)).astype(np.int32)
     pitch = (notes[:, 2] + _LOWEST).astype(np.int8)
     track_of = _tracks_without_overlaps(onset, onset + length, pitch) if separate_overlaps else np.zeros_like(onset)
-    score = Score(_MIDIBERT_RESOLUTION)
+    score = symusic.Score(_MIDIBERT_RESOLUTION)
     for rows in np.split(np.argsort(track_of, kind="stable"), np.bincount(track_of).cumsum()[:-1]):
-        track = Track()
-        track.notes = Note.from_numpy(onset[rows], length[rows], pitch[rows], np.full(len(rows), 64, np.int8))
+        track = symusic.Track()
+        track.notes = symusic.Note.from_numpy(onset[rows], length[rows], pitch[rows], np.full(len(rows), 64, np.int8))
         score.tracks.append(track)
-    score.tempos.append(Tempo(0, 120))
-    score.time_signatures.append(TimeSignature(0, 4, 4))
+    score.tempos.append(symusic.Tempo(0, 120))
+    score.time_signatures.append(symusic.TimeSignature(0, 4, 4))
     return score
 
 
