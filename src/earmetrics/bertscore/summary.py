@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes
+from earmetrics._utils.results import Result
 from earmetrics._utils.statistics import Estimate, mean_estimates
 from earmetrics.bertscore.maths import Scores
 
 
-@dataclass(frozen=True)
-class AudioBERTScoreSummary:
+@dataclass(frozen=True, eq=False)
+class AudioBERTScoreSummary(Result):
     """Means over pairs, each with a 95% bootstrap interval that resamples references with all their pairs.
 
     Attributes:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from earmetrics._audio.batches import Clip, device_of
 from earmetrics._utils.plotting import axes
+from earmetrics._utils.results import Result
 from earmetrics._utils.runtime import evaluating
 from earmetrics.bertscore.maths import Arithmetic, match_tokens, unit_length
 from earmetrics.bertscore.scorer import Scorer, Scoring
@@ -18,8 +19,8 @@ from earmetrics.extractors.embedding import SampleRates, check_features
 from earmetrics.extractors.table import Source
 
 
-@dataclass(frozen=True)
-class Timeline:
+@dataclass(frozen=True, eq=False)
+class Timeline(Result):
     """Each moment's best cosine with the other clip.
 
     Attributes:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 from earmetrics._utils.statistics import tail_probability
 from earmetrics.checks import check_choice, check_integer
 from earmetrics.concentration import plots
@@ -20,8 +21,8 @@ from earmetrics.concentration.options import EVIDENCE, Evidence
 _TITLES = {"paper": "mean |SHAP|", "held-out": "held-out evidence"}
 
 
-@dataclass(frozen=True)
-class TokenShares:
+@dataclass(frozen=True, eq=False)
+class TokenShares(Result):
     """How one kind of evidence is shared among the positions. Held-out shares are NaN if nothing is learnt.
 
     Attributes:
@@ -42,7 +43,7 @@ class TokenShares:
     per_class: Tensor = field(repr=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TokenConcentrationSummary(TokenShares):
     """Where a classifier's evidence lies. It has the fields of `TokenShares` too, for the metric's `evidence`.
 
@@ -79,8 +80,8 @@ class TokenConcentrationSummary(TokenShares):
     baseline_curves: Tensor | None = field(repr=False)
     tokens: Tensor = field(repr=False)
     labels: Tensor = field(repr=False)
-    _layout: Layout = field(repr=False)
-    _attribution: Attribution = field(repr=False)
+    _layout: Layout = field(repr=False, compare=False)
+    _attribution: Attribution = field(repr=False, compare=False)
 
     def explanation(self) -> Any:
         """A `shap.Explanation` of the fit to all clips, (clips, positions, classes). Most plots take `[:, :, k]`."""
@@ -155,7 +156,7 @@ def summarise_concentration(clips: LabelledTokens, layout: Layout, permutations:
         by_position = torch.from_numpy(per_class.sum(1))
         total = by_position.sum() if np.isfinite(curve).all() else torch.nan
         return TokenShares(
-            concentration=float(curve[options.top_k - 1]),
+            concentration=float(curve[clips.top_k - 1]),
             interval=interval,
             area=float((curve.sum() - 0.5) / len(curve)),
             curve=torch.from_numpy(curve),
@@ -172,14 +173,14 @@ def summarise_concentration(clips: LabelledTokens, layout: Layout, permutations:
     classes = tuple(clips.classes.tolist())
     return TokenConcentrationSummary(
         **vars(chosen),
-        top_k=int(options.top_k),
+        top_k=clips.top_k,
         evidence=options.evidence,
         paper=paper,
         held_out=held_out,
         accuracy=accuracy,
         majority_accuracy=majority_accuracy,
-        baseline=None if null is None else float(null[:, options.top_k - 1].mean()),
-        p_value=None if null is None else tail_probability(paper.concentration, null[:, options.top_k - 1]),
+        baseline=None if null is None else float(null[:, clips.top_k - 1].mean()),
+        p_value=None if null is None else tail_probability(paper.concentration, null[:, clips.top_k - 1]),
         classes=classes,
         top_positions={name: layout.names[k] for name, k in zip(classes, chosen.per_class.argmax(0), strict=True)},
         positions=layout.names,

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 from earmetrics._utils.statistics import Estimate
 
 
-@dataclass(frozen=True)
-class DistanceSummary:
+@dataclass(frozen=True, eq=False)
+class DistanceSummary(Result):
     """A distance between generated audio and references.
 
     Attributes:

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 
 TURNS = range(1, 7)
 LEVEL = 0.05
 _LEAST_SCALE = 4  # So that strengths near 1 stay pale in a picture that has no others.
 
 
-@dataclass(frozen=True)
-class Periodicity:
+@dataclass(frozen=True, eq=False)
+class Periodicity(Result):
     """How far features repeat with the octave. Tensors are on the CPU, and their last axis is 1 to 6 turns an octave.
 
     Attributes:

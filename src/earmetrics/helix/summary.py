@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 from earmetrics._utils.statistics import pearson
 from earmetrics.checks import NotEnoughDataError, check_choice
 from earmetrics.helix.figures import draw_heights, draw_helix
@@ -22,8 +23,8 @@ _COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class HelicalitySummary:
+@dataclass(frozen=True, eq=False)
+class HelicalitySummary(Result):
     """Every layer's best helix. Tensors are on the CPU, with the layer first.
 
     Attributes:
@@ -158,7 +159,10 @@ class HelicalitySummary:
         if scored.sum() < 3:
             raise NotEnoughDataError(f"A correlation over layers needs three of them, but {scored.sum()} have a fit.")
         figure, ax = axes(ax)
-        ax.barh(literal(label or ""), pearson(self.fit.r0[scored].numpy(), self.score[scored].numpy()))
+        ax.barh(
+            literal(label or f"model {len(ax.patches) + 1}"),
+            pearson(self.fit.r0[scored].numpy(), self.score[scored].numpy()),
+        )
         ax.axvline(0, color="0.2", linewidth=0.8)
         ax.yaxis.set_inverted(True)
         ax.set(xlim=(-1, 1), xlabel="Correlation of $r_0$ with the score, over layers")

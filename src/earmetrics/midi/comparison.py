@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from earmetrics._utils.results import Result
 from earmetrics.checks import NotEnoughDataError
 from earmetrics.midi.built_in import BUILT_IN
 from earmetrics.midi.length_summary import EncodingLengthSummary, ratio, summarise_lengths, wrapped
@@ -14,8 +15,8 @@ from earmetrics.midi.reading import Source
 _MARKERS = "osD^vP*X<>p"
 
 
-@dataclass(frozen=True)
-class EncodingComparison:
+@dataclass(frozen=True, eq=False)
+class EncodingComparison(Result):
     """Several encodings of the same pieces.
 
     Attributes:

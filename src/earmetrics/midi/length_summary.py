@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 from earmetrics.midi.aspects import ASPECTS
 from earmetrics.midi.lengths import ERROR_UNITS_PER_BEAT, Encoding, LengthCounts, LengthOptions
 
@@ -19,8 +20,8 @@ def wrapped(label: str) -> str:
     return literal(textwrap.fill(label.replace(",", ", "), 40))
 
 
-@dataclass(frozen=True)
-class EncodingLengthSummary:
+@dataclass(frozen=True, eq=False)
+class EncodingLengthSummary(Result):
     """Totals over all pieces. A figure is NaN where there are no notes, or where it was not recorded for every piece.
 
     Attributes:

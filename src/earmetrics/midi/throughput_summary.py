@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 
 
-@dataclass(frozen=True)
-class EncodingThroughputSummary:
+@dataclass(frozen=True, eq=False)
+class EncodingThroughputSummary(Result):
     """Rates of the whole job: all ranks' work over the slowest rank's timed seconds.
 
     Steps, windows and padding are NaN if any batch was a plain count of notes.

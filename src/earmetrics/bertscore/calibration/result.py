@@ -6,14 +6,15 @@ from typing import Any
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 from earmetrics.bertscore.calibration.sweep import Agreement, Objective, Setting, Sweep
 from earmetrics.bertscore.maths import Scores
 
 _TIE = 1e-6
 
 
-@dataclass(frozen=True)
-class Calibration:
+@dataclass(frozen=True, eq=False)
+class Calibration(Result):
     """How each setting agrees with ratings, and which one to use.
 
     Attributes:
@@ -44,7 +45,7 @@ class Calibration:
     objective: Objective
     ratings: Tensor = field(repr=False)
     others: tuple[Calibration, ...] = field(repr=False)
-    sweep: Sweep = field(repr=False)
+    sweep: Sweep = field(repr=False, compare=False)
     options: dict[str, Any] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from earmetrics._utils.plotting import axes, literal
+from earmetrics._utils.results import Result
 from earmetrics.bertscore.comparison.score_file import Row
 from earmetrics.bertscore.comparison.tables import Table
 from earmetrics.checks import check_choice
@@ -14,8 +15,8 @@ ITSELF, OTHERS = "references against themselves", "references against others"
 _TITLES = {"precision": "precision ↑", "recall": "recall ↑", "f1": "F1 ↑", "fad": "FAD ↓", "kad": "KAD ↓"}
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, eq=False)
+class Comparison(Result):
     """Systems against references. `str` gives its table as text.
 
     Attributes:

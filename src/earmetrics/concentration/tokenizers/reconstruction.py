@@ -10,6 +10,7 @@ from torch import Tensor
 from earmetrics._audio.batches import Clip, device_of, load_clips, split_batch
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics._utils.plotting import axes
+from earmetrics._utils.results import Result
 from earmetrics._utils.runtime import evaluating
 from earmetrics.checks import check_choice
 from earmetrics.concentration.tokenizers.images import spectrogram_images
@@ -18,8 +19,8 @@ from earmetrics.concentration.tokenizers.titok import TiTok
 from earmetrics.concentration.tokenizers.titok_decoder import TiTokDecoder
 
 
-@dataclass(frozen=True)
-class Reconstruction:
+@dataclass(frozen=True, eq=False)
+class Reconstruction(Result):
     """Two (512, 256, 3) images in 0..1, with the high half above the low."""
 
     original: Tensor
