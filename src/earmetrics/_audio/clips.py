@@ -28,6 +28,8 @@ class AudioFormat(NamedTuple):
     min_samples: int = 1
     is_assumed: bool = True
     """Whether an array of unknown rate is taken to be at `sample_rate`."""
+    is_sharp: bool = True
+    """False resamples with torchaudio's default filter, as the authors of AudioBERTScore do."""
 
     def or_at(self, sample_rate: int | None) -> AudioFormat:
         """A network without a rate of its own takes the user's."""
@@ -68,7 +70,7 @@ class _Mixdown:
         self.ratio = rate_ratio(rate or 1, wanted.sample_rate or rate or 1)
         self.starts = [0]
         self.levels: list[Tensor] = []
-        parts = list(resample_blocks(self._mixed(chain([first], blocks)), self.ratio))
+        parts = list(resample_blocks(self._mixed(chain([first], blocks)), self.ratio, wanted.is_sharp))
         self.samples = parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _mixed(self, blocks: Blocks) -> Iterator[Tensor]:

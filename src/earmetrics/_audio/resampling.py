@@ -1,4 +1,4 @@
-"""The one resampler: torchaudio's default filter, as with the authors of AudioBERTScore."""
+"""The one resampler: a windowed sinc, with torchaudio's coefficients."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from earmetrics._audio.limits import BLOCK_SAMPLES
+
+# Flat to 87% of the lower rate's band, and 90 dB down from 104%. torchaudio's default leaks images and dulls the top.
+_SHARP = {"resampling_method": "sinc_interp_kaiser", "lowpass_filter_width": 32, "rolloff": 0.95, "beta": 9.0}
 
 
 def load_torchaudio() -> Any:
@@ -34,7 +37,7 @@ def resample(clip: Tensor, source_rate: int, target_rate: int) -> Tensor:
     return torch.cat(list(resample_blocks(clip.split(BLOCK_SAMPLES, -1), rate_ratio(source_rate, target_rate))), -1)
 
 
-def resample_blocks(blocks: Iterable[Tensor], ratio: Fraction) -> Iterator[Tensor]:
+def resample_blocks(blocks: Iterable[Tensor], ratio: Fraction, is_sharp: bool = True) -> Iterator[Tensor]:
     """Resample a stream to what the whole would give, without holding it."""
     if ratio == 1:
         yield from blocks
@@ -43,7 +46,7 @@ def resample_blocks(blocks: Iterable[Tensor], ratio: Fraction) -> Iterator[Tenso
     taken, made = ratio.numerator, ratio.denominator
     blocks = iter(blocks)
     held, done = next(blocks), 0
-    resampler = _resampler(ratio, held.device)
+    resampler = _resampler(ratio, is_sharp, held.device)
     margin = math.ceil(resampler.width / taken) + 1
     for block in blocks:
         if (ready := held.shape[-1] // taken - margin) > margin:
@@ -54,5 +57,9 @@ def resample_blocks(blocks: Iterable[Tensor], ratio: Fraction) -> Iterator[Tenso
 
 
 @lru_cache(maxsize=16)
-def _resampler(ratio: Fraction, device: torch.device) -> Any:
-    return load_torchaudio().transforms.Resample(ratio.numerator, ratio.denominator).to(device)
+def _resampler(ratio: Fraction, is_sharp: bool, device: torch.device) -> Any:
+    return (
+        load_torchaudio()
+        .transforms.Resample(ratio.numerator, ratio.denominator, **_SHARP if is_sharp else {})
+        .to(device)
+    )

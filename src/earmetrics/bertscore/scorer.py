@@ -35,7 +35,7 @@ class Scorer:
     ) -> None:
         if options.score_padding is None:
             options = options._replace(score_padding=given.arithmetic == "reference")
-        self.embedder = Embedder(options, given.layer, sample_rate, cache_mb)
+        self.embedder = Embedder(options, given.layer, sample_rate, cache_mb, is_sharp=given.arithmetic != "reference")
         check_scoring(1 if given.p is None else given.p, 1 if given.lam is None else given.lam, given.arithmetic)
         self.network, self.given, self.arithmetic = self.embedder.network, given, given.arithmetic
 

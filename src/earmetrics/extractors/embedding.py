@@ -76,7 +76,16 @@ _ROUNDS: WeakKeyDictionary[Extractor, _Round] = WeakKeyDictionary()
 class Embedder:
     """An extractor with a layer, the user's sample rates and a cache. The options are those of `AudioBERTScore`."""
 
-    def __init__(self, options: ExtractorOptions, layer: Any, sample_rate: SampleRates, cache_mb: float = 0) -> None:
+    def __init__(
+        self,
+        options: ExtractorOptions,
+        layer: Any,
+        sample_rate: SampleRates,
+        cache_mb: float = 0,
+        *,
+        is_sharp: bool = True,
+    ) -> None:
+        self.is_sharp = is_sharp
         self.network = shared_extractor(options)
         self.preset = preset_of(self.network.options)
         if layer is not None:
@@ -105,7 +114,7 @@ class Embedder:
         return self.given_layer or extractor.preset.layer or (extractor.layers[-1] if extractor.layers else None)
 
     def audio_format(self, device: torch.device) -> AudioFormat:
-        return self.network.get(device).audio_format.or_at(self.rates[1])
+        return self.network.get(device).audio_format.or_at(self.rates[1])._replace(is_sharp=self.is_sharp)
 
     def load(self, clips: Sequence[NamedClip], device: torch.device) -> list[Mono]:
         """The clips of `split_batch`, checked and at the extractor's rate. They keep their gradients."""
