@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from earmetrics._audio.batches import load_clips, split_batch
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.batches import split_batch
+from earmetrics._audio.clips import AudioFormat, load_clips
 
 
 def at_rate(files, rate=16000):
-    return [clip.samples for clip in load_clips(split_batch(files, "files"), AudioFormat(rate), torch.device("cpu"))]
+    return load_clips(split_batch(files, "files"), AudioFormat(rate), torch.device("cpu"))
 
 
 def pairs(rated, rate=16000):

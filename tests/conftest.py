@@ -54,14 +54,15 @@ def toy_speech(tmp_path_factory):
 def embedded(monkeypatch):
     """The lengths of all clips that go through any network during the test."""
     from earmetrics import clear_cache
-    from earmetrics.extractors.base import Extractor
+    from earmetrics.extractors import embedding
 
     clear_cache()
-    lengths, collect = [], Extractor._collect
+    lengths, batches = [], embedding.batches
 
-    def counting(self, clips, *args):
-        lengths.extend(len(clip) for clip in clips)
-        return collect(self, clips, *args)
+    def counting(clips, *options):
+        lengths.extend(clip.length for clip in clips)
+        return batches(clips, *options)
 
-    monkeypatch.setattr(Extractor, "_collect", counting)
+    for module in ("extractors.embedding", "metrics.helicality"):
+        monkeypatch.setattr(f"earmetrics.{module}.batches", counting)
     return lengths

@@ -19,16 +19,12 @@ from earmetrics.extractors import ast
 ROOT = Path(__file__).parent.parent
 MODULES = [m.name for m in pkgutil.walk_packages(earmetrics.__path__, "earmetrics.") if "__main__" not in m.name]
 PAGES = [page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")] if "```python" in page.read_text("utf-8")]
-RELEASE = "942eefd"
-_TOPICS = (
-    "audio-bertscore",
-    "encoding-length",
-    "encoding-throughput",
-    "helicality",
-    "listeners",
-    "token-concentration",
-)
-RELEASED_PAGES = ["README.md", *(f"docs/{topic}.md" for topic in (*_TOPICS, "training-loops"))]
+_TOPICS = ("audio-bertscore", "encoding-length", "encoding-throughput", "helicality", "listeners")
+_FIRST_PAGES = ["README.md", *(f"docs/{topic}.md" for topic in (*_TOPICS, "token-concentration", "training-loops"))]
+RELEASED_PAGES = [
+    *(f"942eefd:{page}" for page in _FIRST_PAGES),
+    *(f"760923b:{page}" for page in (*_FIRST_PAGES, "docs/cochlea.md", "docs/comparing.md", "docs/distances.md")),
+]
 
 
 def test_docstrings():
@@ -46,7 +42,7 @@ def twelve_block_ast(tmp_path_factory):
 
 
 def released(name):
-    done = subprocess.run(["git", "show", f"{RELEASE}:{name}"], cwd=ROOT, capture_output=True, encoding="utf-8")
+    done = subprocess.run(["git", "show", name], cwd=ROOT, capture_output=True, encoding="utf-8")
     return pytest.skip("the release's commit is not in this copy") if done.returncode else done.stdout
 
 
@@ -54,7 +50,7 @@ def released(name):
     "page",
     [
         *(pytest.param(partial(page.read_text, "utf-8"), id=page.name) for page in PAGES),
-        *(pytest.param(partial(released, name), id=f"0.1.0 {name}") for name in RELEASED_PAGES),
+        *(pytest.param(partial(released, name), id=name) for name in RELEASED_PAGES),
     ],
 )
 def test_pages(page, tmp_path, monkeypatch, twelve_block_ast):

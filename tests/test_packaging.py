@@ -1,6 +1,7 @@
 """The package as users get it: from the built wheel, outside the checkout."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,11 +25,12 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.fixture(scope="module")
-def new_environment():
+@pytest.fixture(scope="module", params=["python3.14", "python3.15"])
+def new_environment(request):
     """Its folder of programs. It takes gigabytes, so it is not left for pytest to keep."""
+    python = shutil.which(request.param) or pytest.skip(f"{request.param} is not installed")
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "venv", folder], check=True)
         yield Path(folder, "bin")
 
 
@@ -44,9 +46,10 @@ def test_the_wheel_holds_the_whole_package(wheel):
 @pytest.mark.installed
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_each_command_runs_in_a_new_environment(new_environment, wheel, source, tmp_path):
-    def run(program, *arguments):
+    def run(program, *arguments, code=0):
         done = subprocess.run([new_environment / program, *arguments], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-4000:]
+        assert done.returncode == code, done.stderr[-4000:]
+        return done.stderr
 
     run("pip", "uninstall", "--yes", "earmetrics")
     run("pip", "install", wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
@@ -60,13 +63,15 @@ def test_each_command_runs_in_a_new_environment(new_environment, wheel, source, 
     )
     random_score(0, 30).dump_midi(tmp_path / "midi/piece.mid")
     for command in (
-        "score audio/g audio/r --extractor openai/whisper-tiny --output results/score.json --plot time.png",
+        "score audio/g audio/r --extractor openai/whisper-tiny --metrics fad kad "
+        "--output results/score.json --plot time.png",
         "calibrate ratings.csv --extractor openai/whisper-tiny --folds 2 --trials 2",
         "helicality openai/whisper-tiny --pitches 60 71",
         "concentration audio",
-        "encoding midi",
     ):
         run("earmetrics", *command.split())
+    has_midi = (new_environment / "python3.14").exists()
+    assert ("symusic has no build" in run("earmetrics", "encoding", "midi", code=0 if has_midi else 2)) != has_midi
     saved = [json.loads(file.read_text()) for file in (tmp_path / "results").rglob("*.json")]
-    assert [result["settings"]["earmetrics"] for result in saved] == 5 * [earmetrics.__version__]
+    assert [result["settings"]["earmetrics"] for result in saved] == (4 + has_midi) * [earmetrics.__version__]
     run("python", "-c", "from earmetrics import *")

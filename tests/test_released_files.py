@@ -13,21 +13,27 @@ import earmetrics
 from earmetrics.cli import main
 
 RELEASED = Path(__file__).parent / "released-0.1.0"
-STATES = json.loads((RELEASED / "states.json").read_text())
+STATES = {
+    (release, name): saved
+    for release in ("0.1.0", "0.2.0")
+    for name, saved in json.loads((RELEASED.with_name(f"released-{release}") / "states.json").read_text()).items()
+}
 
 
-def resumed(name):
-    metric = getattr(earmetrics, name)(**STATES[name]["arguments"])
+def resumed(name, release="0.1.0"):
+    metric = getattr(earmetrics, name)(**STATES[release, name]["arguments"])
     metric.persistent(True)
-    metric.load_state_dict(torch.load(RELEASED / "states.pt", weights_only=True)[name])
+    metric.load_state_dict(torch.load(RELEASED.with_name(f"released-{release}") / "states.pt", weights_only=True)[name])
     return metric
 
 
-@pytest.mark.parametrize("name", STATES)
-def test_saved_states_give_their_values(name):
-    metric = resumed(name)
-    assert metric.compute().item() == pytest.approx(STATES[name]["value"], abs=1e-5)
+@pytest.mark.parametrize(("release", "name"), STATES)
+def test_saved_states_give_their_values_also_when_saved_again(release, name):
+    metric, expected = resumed(name, release), pytest.approx(STATES[release, name]["value"], abs=1e-5, rel=1e-6)
+    assert metric.compute().item() == expected
     assert metric.summary().plot()[1].has_data()
+    metric.load_state_dict(metric.state_dict())
+    assert metric.compute().item() == expected
 
 
 def test_migrated_counts_take_more_data():

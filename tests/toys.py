@@ -7,6 +7,9 @@ import transformers
 from safetensors.torch import save_file
 from seeded import known, seeded_weights
 
+from earmetrics._audio.clips import Batch
+from earmetrics._utils.ragged import padded, unpadded
+from earmetrics._utils.runtime import evaluating
 from earmetrics.extractors.base import ExtractorOptions
 from earmetrics.extractors.table import shared_extractor
 
@@ -81,3 +84,20 @@ def save_official_layout(name, folder, extra_shapes=None):
     else:
         torch.save(weights, folder / "pytorch_model.bin")
     return folder
+
+
+def batch_of(clips):
+    return Batch(padded(clips)[:, None], [len(clip) for clip in clips], [""] * len(clips))
+
+
+def tokens_of(extractor, clips, layers):
+    """Each clip's (tokens, dim) by layer, from one padded batch."""
+    with evaluating(CPU):
+        found = {layer: unpadded(own.values, own.counts) for layer, own in extractor(batch_of(clips), layers).items()}
+    return [{layer: rows[k] for layer, rows in found.items()} for k in range(len(clips))]
+
+
+def pooled(extractor, clips):
+    """(clips, layers, dim)."""
+    with evaluating(CPU):
+        return torch.stack(list(extractor.pool(batch_of(clips)).values()), 1)

@@ -14,7 +14,7 @@ from seeded import INPUTS, clip, frames, noise
 from torch.utils.data import default_collate
 
 from earmetrics import AudioBERTScore, Helicality, TokenConcentration, calibrate, similarity_timeline
-from earmetrics._audio.resampling import rate_ratio, resample_blocks
+from earmetrics._audio.resampling import rate_ratio, resample, resample_blocks
 from earmetrics.functional import audio_bert_score, bert_score
 
 assert_close = torch.testing.assert_close
@@ -29,8 +29,30 @@ def f1(toy_speech):
 @pytest.mark.parametrize("block", [7, 1000, 20000])
 def test_resampling_in_blocks_is_torchaudios_of_the_whole(source, target, block):
     samples = noise(12345)
-    blocks = resample_blocks(samples.split(block), rate_ratio(source, target))
+    blocks = resample_blocks(samples.split(block), rate_ratio(source, target), is_sharp=False)
     assert_close(torch.cat(list(blocks)), torchaudio.transforms.Resample(source, target)(samples), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("source", "target"), [(44100, 16000), (8000, 48000), (22050, 48000), (48000, 44100)])
+@pytest.mark.parametrize("block", [1000, 90000])
+def test_the_filter_keeps_a_tone_and_makes_no_other(source, target, block):
+    def tone(hertz, rate):
+        return torch.sin(2 * torch.pi * hertz * torch.arange(rate, dtype=torch.float64) / rate).float()
+
+    band = min(source, target) / 2
+    sound = tone(0.86 * band, source) + (tone(1.05 * band, source) if source > target else 0)
+    found = torch.cat(list(resample_blocks(sound.split(block), rate_ratio(source, target))))
+    assert_close(found[500:-500], tone(0.86 * band, target)[500:-500], atol=3e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("low", "high"), [(8000, 16000), (16000, 48000), (22050, 44100), (32000, 96000)])
+def test_the_storage_rate_does_not_change_the_score(low, high):
+    import soxr
+
+    sound = noise(low).numpy()
+    stored = soxr.resample(soxr.resample(sound, low, high), high, low)
+    assert audio_bert_score((stored, low), (soxr.resample(stored, low, high), high), extractor="cochlea").f1 > 0.995
+    assert audio_bert_score(INPUTS / "stored-16k.flac", INPUTS / "stored-48k.flac", extractor="cochlea").f1 > 0.999
 
 
 def decoder(samples, rate):
@@ -50,7 +72,7 @@ def decoder(samples, rate):
 )
 def test_a_perfect_copy_at_another_rate_scores_one(f1, rated):
     reference = noise(22050)
-    copy = torchaudio.functional.resample(reference, 44100, 16000)
+    copy = resample(reference, 44100, 16000)
     one = torch.ones(1)
     assert_close(f1(rated(copy, 16000), rated(reference, 44100)), one)
     assert_close(f1([rated(copy, 16000), copy], [rated(reference, 44100)] * 2), one.repeat(2))
@@ -60,7 +82,7 @@ def test_a_perfect_copy_at_another_rate_scores_one(f1, rated):
 
 def test_a_pair_of_rates(f1):
     reference = noise(2, 22050)
-    copy = torchaudio.functional.resample(reference, 44100, 16000)
+    copy = resample(reference, 44100, 16000)
     assert_close(f1(copy, reference, sample_rate=(16000, 44100)), torch.ones(2))
     # A callable without a rate of its own gets that of the references.
     assert AudioBERTScore(frames, sample_rate=[44100, 16000])(reference, copy) == pytest.approx(1)

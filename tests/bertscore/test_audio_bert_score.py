@@ -11,8 +11,10 @@ from torch import nn
 from torchmetrics import MetricCollection
 
 from earmetrics import AudioBERTScore, Probe, similarity_timeline
+from earmetrics._audio.batches import split_batch
+from earmetrics._audio.clips import AudioFormat, read_clips
 from earmetrics._audio.resampling import resample
-from earmetrics.extractors.cache import EmbeddingCache, fingerprints
+from earmetrics.extractors.embedding import Embedded, TokenCache
 from earmetrics.functional import audio_bert_score, bert_score
 
 
@@ -99,10 +101,14 @@ def test_a_callable_cannot_mix_clips_or_change_them():
     assert torch.equal(preds, original)
 
 
-def test_other_rates_go_through_torchaudios_resampler(f1):
+def test_the_reference_arithmetic_resamples_as_the_authors_do(f1):
     preds, target = noise(22050, seed=1), noise(22050, seed=2)
     resampled = (torchaudio.functional.resample(x, 44100, 16000) for x in (preds, target))
-    torch.testing.assert_close(f1(preds, target, sample_rate=44100), f1(*resampled), atol=1e-5, rtol=0)
+    expected = f1(*resampled, arithmetic="reference")
+    torch.testing.assert_close(
+        f1(preds, target, sample_rate=44100, arithmetic="reference"), expected, atol=1e-5, rtol=0
+    )
+    assert (f1(preds, target, sample_rate=44100) - expected).abs() > 1e-4
 
 
 def test_an_odd_rate_keeps_its_pitch():
@@ -186,27 +192,49 @@ def test_references_are_embedded_once(toy_speech, embedded):
 
 
 def test_a_long_reference_is_embedded_once_without_the_cache(toy_speech, embedded, monkeypatch):
-    monkeypatch.setattr("earmetrics.extractors.embedding._SAMPLES_AT_ONCE", 1000)
+    monkeypatch.setattr("earmetrics._audio.clips.budget", lambda _: 1000)
     AudioBERTScore(toy_speech, cache_mb=0).update(noise(3, 4000), noise(1, 5000).expand(3, -1))
     assert embedded.count(5000) == 1
 
 
 def test_the_cache_keeps_to_its_cap():
-    cache = EmbeddingCache(1000)
+    cache = TokenCache(1000)
     for key in range(3):
-        cache.put(key, torch.zeros(100))
+        cache.put(key, Embedded(torch.zeros(100, 1), torch.ones(100)), is_reference=True)
         cache.get(0)
-    cache.put("too large", torch.zeros(251))
-    assert (cache.entries.currsize, [key for key in range(3) if cache.get(key) is not None]) == (800, [0, 2])
+    cache.put("too large", Embedded(torch.zeros(251, 1), torch.ones(251)), is_reference=True)
+    assert (cache.references.currsize, sorted(cache.references)) == (800, [0, 2])
 
 
-def test_fingerprints_tell_near_copies_apart():
+def test_cached_tokens_hold_none_of_their_batch():
+    metric = AudioBERTScore("cochlea", sample_rate=16000, cache_mb=7)
+    metric.update(noise(3, 4000), noise(3, 4000, seed=1))
+    held = metric.scorer.embedder._cache(metric.device).references.values()
+    assert [own.values.untyped_storage().nbytes() for own in held] == [own.values.nbytes for own in held] != []
+
+
+def digests(clips):
+    named = zip(split_batch(clips, "clips", rate=16000))
+    return [clip.digest for part in read_clips(named, AudioFormat(48000), torch.device("cpu")) for clip in part]
+
+
+def test_digests_tell_near_copies_apart():
     base = noise(9000)
     nudged = base.clone()
     nudged[8191] = torch.nextafter(nudged[8191], torch.tensor(1.0))
     swapped = torch.cat([base[4096:8192], base[:4096], base[8192:]])
-    clips = [base, -base, nudged, swapped, base.flip(0), torch.cat([base, torch.zeros(1)])]
-    assert len(set(fingerprints([*clips, base.clone()]))) == len(clips)
+    clips = [base, -base, nudged, swapped, base.flip(0), (base, 8000), torch.cat([torch.zeros(1024), base])]
+    assert len(set(digests(clips))) == len(clips)
+
+
+@pytest.mark.parametrize("length", [9000, 1_200_000])
+def test_a_digest_is_the_same_in_any_form_and_with_any_padding(tmp_path, monkeypatch, length):
+    pcm = (noise(2, length) * 32768).short()
+    soundfile.write(tmp_path / "a.wav", pcm.T.numpy(), 16000)
+    masked = torch.cat([pcm / 32768, 0 * noise(2, 5000)], 1)  # A mask leaves negative zeros.
+    found = digests([pcm, masked, masked.double().numpy(), tmp_path / "a.wav"])
+    monkeypatch.setattr("earmetrics._audio.clips._MOST_HELD", 1000)
+    assert len({*found, *digests(tmp_path / "a.wav")}) == 1
 
 
 @pytest.mark.parametrize("call", ["update", "forward"])

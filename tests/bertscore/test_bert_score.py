@@ -1,4 +1,3 @@
-import importlib
 import math
 
 import numpy as np
@@ -71,7 +70,7 @@ def test_opposed_tokens_score_zero(lam, precision):
 def test_tiling_and_batching_change_nothing(monkeypatch, arithmetic):
     preds, target = noise(5, 45, 8, seed=1), noise(5, 37, 8, seed=2)
     whole = torch.stack(bert_score(preds, target, arithmetic=arithmetic), 1)
-    monkeypatch.setattr(importlib.import_module("earmetrics.bertscore.maths"), "_CPU_TILE", 16)
+    monkeypatch.setattr("earmetrics.bertscore.maths.budget", lambda _: 4 * 16**2)
     for k in range(5):
         assert bert_score(preds[k], target[k], arithmetic=arithmetic) == pytest.approx(whole[k].tolist(), abs=1e-5)
     torch.testing.assert_close(torch.stack(bert_score(preds, target, arithmetic=arithmetic), 1), whole)

@@ -169,7 +169,10 @@ def test_resuming_from_the_released_format(output, monkeypatch, capsys):
     scored, real = [], Scorer.score
     monkeypatch.setattr(Scorer, "score", lambda self, pairs, *more: scored.extend(pairs) or real(self, pairs, *more))
     assert main([*COMMAND, "--output", output, "--resume"]) == 0
-    assert (capsys.readouterr().out, sum(len(pair[0]) != len(pair[1]) for pair in scored)) == (expected, 16)
+    assert (capsys.readouterr().out, sum(len(pair[0].values) != len(pair[1].values) for pair in scored)) == (
+        expected,
+        16,
+    )
 
     # It has no digests, so a file that was touched since is scored again and must agree.
     Path(output).write_text(released, "utf-8", newline="")

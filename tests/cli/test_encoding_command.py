@@ -7,6 +7,7 @@ from pathlib import Path
 import miditok
 import pytest
 from scores import score_of
+from seeded import INPUTS
 
 from earmetrics.cli import main
 
@@ -77,6 +78,21 @@ def test_a_bad_encoding_is_one_line_and_leaves_nothing(encoding, capsys):
 def test_the_built_in_encodings_need_no_torch():
     program = "import sys; from earmetrics.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program, "encoding", "in", "--no-plots"]).returncode == 0
+
+
+def test_a_file_that_a_tokenizer_cannot_decode_is_named_and_left_out(capsys):
+    shutil.copy(INPUTS / "pedal.mid", "in")
+    timing = "use_microtiming=true,ticks_per_quarter=480,max_microtiming_shift=0.125,num_microtiming_bins=30"
+    assert len(rows_of("--encodings", "cp", f"PerTok:use_sustain_pedals=true,{timing}", code=1)) == 2
+    assert "pedal.mid fails in miditok's PerTok" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["cp", "REMI"])
+def test_a_python_without_symusic_gets_one_clear_error(encoding, monkeypatch, capsys):
+    for name in ("symusic", "miditok"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert main(["encoding", "in", "--encodings", encoding]) == 2
+    assert "symusic has no build for Python 3.15" in capsys.readouterr().err
 
 
 def test_a_song_of_pop909(data):

@@ -124,7 +124,7 @@ def test_names_that_are_not_utf8(score, capfd):
 
 
 def test_the_example_files_through_the_commands(capsys):
-    names = [path.name for path in INPUTS.iterdir() if path.suffix not in (".csv", ".mid")]
+    names = [path.name for path in INPUTS.iterdir() if path.suffix not in (".csv", ".mid") and "cut" not in path.name]
     for folder in ("in", "reference"):
         Path(folder).mkdir()
     for name in names:

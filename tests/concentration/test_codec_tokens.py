@@ -148,6 +148,20 @@ def test_a_chunked_stereo_encodec_gives_neither_overlap_nor_padding():
     assert kept(fed([clip], [0], tokenizer=codec)) == [expected.flatten().tolist()]
 
 
+@pytest.mark.parametrize("samples", [1281, 1300, 1360])
+def test_a_chunked_encodec_takes_a_clip_whose_last_two_chunks_are_short(samples):
+    codec, clip = toy_encodec(chunk_length_s=0.1, overlap=0.2), noise(samples)
+    chunks = [codec.encode(clip[None, None, k : k + 800], bandwidth=1.6).audio_codes[0, 0] for k in (0, 640, 1280)]
+    assert kept(fed([clip], [0], tokenizer=codec)) == [torch.cat([x[:, :8] for x in chunks], 1).flatten().tolist()]
+
+
+@pytest.mark.parametrize(("positions", "top_k"), [(1, 1), (32, 10), (40, 40), (128, 40)])
+def test_the_default_top_k_fits_the_positions(positions, top_k):
+    tokens, labels, metric = integers(5, 30, positions, seed=0), torch.arange(30) % 2, TokenConcentration()
+    assert metric(tokens, labels) == token_concentration(tokens, labels, top_k=top_k)
+    assert metric.summary().top_k == top_k
+
+
 def test_a_codec_never_hears_padding_and_finds_the_loud_quarter(encodec):
     labels = torch.arange(60) % 2
     clips = [0.02 * noise(1600 + 80 * (k % 7), seed=k) for k in range(60)]

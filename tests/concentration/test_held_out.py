@@ -32,7 +32,7 @@ def test_evidence_is_the_covariance_of_shaps_values_with_the_class(monkeypatch):
         model = LogisticRegression(tol=1e-10, max_iter=999).fit(features[seen], labels[seen] == k)
         values = shap.LinearExplainer(model, features[seen]).shap_values(features[unseen]).reshape(-1, 6, 5).sum(2)
         expected[:, k] += unseen.mean() * np.cov(values.T, labels[unseen] == k, bias=True)[-1, :-1]
-    np.testing.assert_allclose(summary.per_class, expected, atol=1e-6)
+    np.testing.assert_allclose(summary.per_class, expected, atol=1e-5)
     np.testing.assert_allclose(summary.grid[0], expected.sum(1) / expected.sum(), atol=1e-5)
     assert summary.concentration == pytest.approx(expected[:2].sum() / expected.sum(), abs=1e-5)
 

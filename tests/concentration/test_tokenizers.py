@@ -7,7 +7,8 @@ from seeded import known, noise, seeded_weights
 from toys import CPU, save_official_layout
 
 from earmetrics import TokenConcentration, reconstruct
-from earmetrics._audio.batches import load_clips, split_batch
+from earmetrics._audio.batches import split_batch
+from earmetrics._audio.clips import load_clips
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics.checks import WeightsError
 from earmetrics.concentration.tokenizers.images import image_format, spectrogram_images
@@ -168,7 +169,7 @@ def test_a_file_is_resampled_without_aliasing(tmp_path):
     time = np.arange(22050) / 44100
     soundfile.write(tmp_path / "a.wav", sum(np.sin(2 * np.pi * f * time) for f in (500, 7000)) / 2, 44100, "FLOAT")
     np.testing.assert_allclose(
-        load_clips(split_batch(tmp_path / "a.wav", "clip"), image_format(8000), CPU)[0].samples[50:-50],
+        load_clips(split_batch(tmp_path / "a.wav", "clip"), image_format(8000), CPU)[0][50:-50],
         tone(500)[50:-50] / 2,
         atol=2e-3,
     )
@@ -196,7 +197,7 @@ def test_a_users_tokenizer():
         ({"evidence": "heldout"}, "`evidence` must be one of"),
         ({"time_bins": 10**9}, "`time_bins` must be an integer from 1 to 10000"),
         ({"codebooks": 0}, "`codebooks` must be an integer"),
-        ({"time_bins": 8, "codebooks": 2}, "only 16 positions"),
+        ({"time_bins": 8, "codebooks": 2, "top_k": 40}, "only 16 positions"),
     ],
 )
 def test_bad_options(options, message):

@@ -11,6 +11,7 @@ from torchmetrics import MetricCollection
 
 from earmetrics import AudioBERTScore, FrechetAudioDistance, KernelAudioDistance, embed
 from earmetrics.checks import NotEnoughDataError
+from earmetrics.distances.frechet import moments, rows_with
 from earmetrics.distances.kernel import Kernel, summarise_kernel
 from earmetrics.distances.sets import Grouped
 from earmetrics.functional import frechet_distance, kernel_distance
@@ -89,12 +90,30 @@ def test_the_class_is_the_function_of_the_embeddings(kind, embedding):
     assert (summary.preds, summary.target) == tuple(map(len, sides))
 
 
-def test_fads_memory_is_flat():
-    metric, sizes = FrechetAudioDistance(frames, embedding="frames"), []
-    for seed in range(12):
-        metric(noise(2, 16000, seed=seed), noise(2, 16000, seed=seed + 50))
-        sizes.append(sum(part.nbytes for parts in metric.metric_state.values() for part in parts))
-    assert max(sizes[6:]) == max(sizes[:6])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("call", ["update", "forward"])
+def test_a_reference_counts_once_however_it_is_padded_and_however_often_it_comes(kind, call):
+    metric, expected = (kind("cochlea", sample_rate=22050) for _ in range(2))
+    target = noise(6, 3000, seed=99).cumsum(1) / 9
+    for seed in range(4):
+        getattr(metric, call)(noise(12, 3000, seed=seed), torch.nn.functional.pad(target, (0, 7 * seed)).repeat(2, 1))
+        expected.update(noise(12, 3000, seed=seed), None if seed else target)
+    assert (metric.summary().preds, metric.summary().target) == (48, 6)
+    assert metric.compute() == pytest.approx(expected.compute().item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_call_measures_its_batch_against_the_kept_references(kind):
+    metric, target = kind(frames, reset_real_features=False), noise(12, 320, seed=9)
+    metric.update(noise(5, 160), target)
+    assert metric(noise(6, 160, seed=1)) == kind(frames)(noise(6, 160, seed=1), target)
+    assert (metric.summary().preds, metric.summary().target) == (11, 12)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 5, 6, 300])
+def test_saved_sums_become_rows_with_those_sums(count):
+    sums = moments(noise(count, 5) + 3)
+    torch.testing.assert_close(moments(rows_with(sums)).triu(), sums.triu())
 
 
 @pytest.mark.parametrize("kind", KINDS)

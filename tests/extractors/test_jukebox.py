@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from toys import load
+from toys import load, tokens_of
 
 from earmetrics.checks import WeightsError
-from earmetrics.extractors.jukebox import PRIORS
+from earmetrics.extractors.jukebox import PRIORS, import_library
 
 hparams = pytest.importorskip("jukebox_infer.hparams")
 
@@ -22,6 +22,8 @@ def tone(hertz, samples):
 def test_states_match_the_library_and_follow_the_audio(name, tmp_path, monkeypatch):
     from jukebox_infer.make_models import make_prior, make_vqvae
 
+    import_library()
+    assert not hasattr(torch.jit, "script")
     preset, file = PRIORS[name]
     lyrics = {"n_tokens": 16, "prior_depth": 48} if "lyrics" in name else {}
     for key, toy in (("vqvae", VQVAE), (preset, {**PRIOR, **lyrics, "init_scale": 1})):
@@ -40,7 +42,7 @@ def test_states_match_the_library_and_follow_the_audio(name, tmp_path, monkeypat
         torch.save({"model": {f"module.{key}": value for key, value in module.state_dict().items()}}, path)
 
     extractor = load(name, tmp_path)
-    low, high, short = extractor.embed([tone(131, samples), tone(440, samples), tone(131, samples // 2)], ())
+    low, high, short = tokens_of(extractor, [tone(131, samples), tone(440, samples), tone(131, samples // 2)], ())
 
     expected = []
     for block in prior.prior.transformer._attn_mods:

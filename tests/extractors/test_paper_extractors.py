@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from seeded import clip, known, noise, seeded_weights
-from toys import load
+from toys import load, tokens_of
 
 from earmetrics import AudioBERTScore, Helicality, notes
 from earmetrics.functional import audio_bert_score, bert_score
@@ -42,7 +42,7 @@ def network(request, tmp_path_factory):
     path = save(name, weights, tmp_path_factory.mktemp(name) / "weights.pth")
     layers = list(map(as_layer, KNOWN["extractors"][name]["layers"]))
     clips = {key: clip(key)[: AST_SAMPLES if name == "ast" else None] for key in KNOWN["waveform_checks"]}
-    embedded = dict(zip(clips, load(NAMES[name], path).embed(list(clips.values()), layers), strict=True))
+    embedded = dict(zip(clips, tokens_of(load(NAMES[name], path), list(clips.values()), layers), strict=True))
     yield name, weights, path, embedded
     path.unlink()
 
@@ -92,17 +92,18 @@ def test_helicality_reads_every_layer(network):
     assert (summary.score > 1 / 3).all()
 
 
-def test_layer_norm_epsilon_and_chunking(network, tmp_path):
+def test_layer_norm_epsilon_and_chunking(network, tmp_path, monkeypatch):
     name, weights, path, _ = network
     if name == "byola_v2":  # It has no layer norm. Chunks, which the authors do not use, must leave no seam.
         extractor, audio = load("byol-a", path), noise(16000 * 45)
-        whole = extractor._convolve(((extractor.mel(audio) + 1e-8).log() + 5.49) / 5.03)
-        torch.testing.assert_close(extractor.embed([audio], ["concat"])[0]["concat"][:, :1024], whole)
+        chunked = tokens_of(extractor, [audio], ["concat"])
+        monkeypatch.setattr("earmetrics.extractors.byol_a._CHUNK_TOKENS", 10**6)
+        torch.testing.assert_close(chunked, tokens_of(extractor, [audio], ["concat"]), atol=1e-4, rtol=1e-5)
         return
     small = re.compile("patch_embed|pos_embed|cls_token|dist_token|attn.proj|mlp.fc2")
     scaled = save(name, {k: v / 256 if small.search(k) else v for k, v in weights.items()}, tmp_path / "small.pth")
     probe = KNOWN["extractors"][name]["eps_probe"]
-    (tokens,) = load(NAMES[name], scaled).embed([clip(probe["clip"])], [int(probe["layer"])])[0].values()
+    (tokens,) = tokens_of(load(NAMES[name], scaled), [clip(probe["clip"])], [int(probe["layer"])])[0].values()
     scaled.unlink()
     first = picked(as_authors_order(name, tokens), KNOWN["extractors"][name]["clips"][probe["clip"]], [0])[0]
     np.testing.assert_allclose(first, probe["first8"], rtol=0, atol=KNOWN["tolerance"]["eps_probe"])
@@ -119,19 +120,19 @@ def test_ast_folder_matches_transformers(toy_ast, tmp_path):
     save_file(model.state_dict(), tmp_path / "model.safetensors")
     model.config.save_pretrained(tmp_path)
     for extractor in (load("ast", toy_ast), load(toy_ast), load("ast", tmp_path)):
-        tokens = extractor.embed([audio], [3])[0][3]
+        tokens = tokens_of(extractor, [audio], [3])[0][3]
         torch.testing.assert_close(as_authors_order("ast", tokens), expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("frames", [1024, 1025, 1026, 1027, 2026, 2027, 3500])
 def test_ast_covers_a_long_clip_once(toy_ast, frames):
     extractor, audio = load("ast", toy_ast), noise(400 + (frames - 1) * 160)
-    tokens = extractor.embed([audio], [1])[0][1]
+    tokens = tokens_of(extractor, [audio], [1])[0][1]
     assert len(tokens) == 12 * (101 if frames == 1024 else -((16 - frames) // 10) + 1)
     window = 400 + 1015 * 160
-    torch.testing.assert_close(tokens[:1212], extractor.embed([audio[:window]], [1])[0][1])
+    torch.testing.assert_close(tokens[:1212], tokens_of(extractor, [audio[:window]], [1])[0][1])
     if frames > 1024:
-        torch.testing.assert_close(tokens[-12:], extractor.embed([audio[-window:]], [1])[0][1][-12:])
+        torch.testing.assert_close(tokens[-12:], tokens_of(extractor, [audio[-window:]], [1])[0][1][-12:])
 
 
 def test_an_ast_folder_gets_asts_preset(toy_ast):
@@ -140,7 +141,7 @@ def test_an_ast_folder_gets_asts_preset(toy_ast):
 
 
 def test_ast_can_leave_padding_out(toy_ast):
-    assert len(load("ast", toy_ast, score_padding=False).embed([noise(80000)], [1])[0][1]) == 12 * 49
+    assert len(tokens_of(load("ast", toy_ast, score_padding=False), [noise(80000)], [1])[0][1]) == 12 * 49
     pair = clip("chirp_2s"), clip("tone_3p3s")
     padded, real = (audio_bert_score(*pair, extractor=toy_ast, score_padding=flag).f1 for flag in (True, False))
     assert padded > real
@@ -152,4 +153,4 @@ def test_atst_token_counts(network):
         extractor = load("atst-frame", path)
         for samples, count in KNOWN["extractors"][name]["tokens_by_sample_count"].items():
             if isinstance(count, int):
-                assert sum(window.size for window in extractor.windows(noise(int(samples)))) == count
+                assert len(tokens_of(extractor, [noise(int(samples))], [1])[0][1]) == count

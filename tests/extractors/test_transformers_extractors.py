@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 from seeded import clip, noise
-from toys import load, save_musicgen, save_speech_model
+from toys import load, pooled, save_musicgen, save_speech_model, tokens_of
 
 from earmetrics.checks import WeightsError
 from earmetrics.functional import audio_bert_score
@@ -27,15 +27,15 @@ def transformers_layers(name, audio):
 
 def assert_matches_transformers(name, clips):
     extractor = load(name)
-    for audio, layers, pooled in zip(clips, extractor.embed(clips, ()), extractor.pool(clips)[0], strict=True):
+    for audio, layers, means in zip(clips, tokens_of(extractor, clips, ()), pooled(extractor, clips), strict=True):
         expected = transformers_layers(name, audio)
         assert list(layers) == list(range(1, len(layers) + 1))
         for number, tokens in layers.items():
             tolerance = {"atol": 5e-4 * expected[number - 1].abs().max().item(), "rtol": 0}
             torch.testing.assert_close(tokens, expected[number - 1], **tolerance)
-            torch.testing.assert_close(pooled[number - 1], expected[number - 1].mean(0), **tolerance)
+            torch.testing.assert_close(means[number - 1], expected[number - 1].mean(0), **tolerance)
         torch.testing.assert_close(tokens, expected[-1], **tolerance)
-        torch.testing.assert_close(extractor.embed([audio], [2])[0][2], layers[2], **tolerance)
+        torch.testing.assert_close(tokens_of(extractor, [audio], [2])[0][2], layers[2], **tolerance)
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -75,9 +75,9 @@ def test_other_architectures(tmp_path, family, options):
 
 def test_a_long_clip_is_covered_once(toy_speech):
     extractor, audio = load(toy_speech), noise(16000 * 70)
-    tokens = extractor.embed([audio], [1])[0][1]
+    tokens = tokens_of(extractor, [audio], [1])[0][1]
     assert len(tokens) == 2 * 1499 + 500
-    torch.testing.assert_close(tokens[-500:], extractor.embed([audio[-480000:]], [1])[0][1][-500:])
+    torch.testing.assert_close(tokens[-500:], tokens_of(extractor, [audio[-480000:]], [1])[0][1][-500:])
 
 
 def test_missing_tensors_are_never_filled_at_random(tmp_path):
@@ -97,7 +97,7 @@ def test_musicgen_matches_its_full_forward_pass_and_follows_the_audio(tmp_path):
     clips = [torch.sin(2 * torch.pi * hertz * time) for hertz in (131, 440)]
     results = {}
     for prompt in (True, False):
-        results[prompt] = load("facebook/musicgen-small", tmp_path, empty_prompt=prompt).embed(clips, ())
+        results[prompt] = tokens_of(load("facebook/musicgen-small", tmp_path, empty_prompt=prompt), clips, ())
     one = torch.ones(1, 1, dtype=torch.long)
     for audio, layers in zip(clips, results[True], strict=True):
         with torch.no_grad():

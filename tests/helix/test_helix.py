@@ -6,7 +6,7 @@ import pytest
 import torch
 from helix_peers import helix, scipy_score, synthetic, triples
 from seeded import noise
-from toys import load, save_musicgen
+from toys import load, pooled, save_musicgen
 
 from earmetrics import Helicality, HelixBounds, Probe, notes
 from earmetrics.checks import NotEnoughDataError
@@ -25,7 +25,7 @@ def features(kind, seed=0, **options):
 
 @pytest.fixture(scope="module")
 def activations():
-    return load("openai/whisper-tiny").pool(notes.additive(sample_rate=16000)[:, :16000].unbind())[0].double()
+    return pooled(load("openai/whisper-tiny"), notes.additive(sample_rate=16000)[:, :16000].unbind()).double()
 
 
 @pytest.mark.parametrize("omega", [0.6, -1.3])

@@ -145,6 +145,7 @@ def test_figures_show_the_summarys_numbers(summary):
     scored = [0, 1, 3]
     expected = pearsonr(summary.fit.r0[scored], summary.score[scored])[0]
     assert summary.plot_radius(label=label)[1].patches[0].get_width() == pytest.approx(expected)
+    assert len(summary.plot_radius(summary.plot_radius()[1])[1].get_yticks()) == 2
     heights = summary.plot_height(label=label)[1].lines[0].get_xydata()
     drawn = summary.plot_pitch_correlation(label=label)[1].lines[0].get_ydata()
     assert drawn[1] == pytest.approx(pearsonr(*heights.T)[0])

@@ -39,6 +39,13 @@ def plain_loops(rank):
 
 
 def unlike_ranks(rank):
+    metric = CASES["AudioBERTScore"].make()
+    metric.update(noise(320, seed=rank), noise(320, seed=9), ids=["repeated"])
+    assert metric.summary().pairs == 1
+    metric.update(noise(320), noise(320, seed=rank), ids=["clash"])
+    with pytest.raises(ValueError, match="one id to different items"):
+        metric.compute()
+
     features, metric = [noise(12, 8, seed=k).to(t) for k, t in enumerate([torch.float16, torch.bfloat16])], Helicality()
     pitches, expected = [torch.arange(48, 60), torch.arange(60, 72)], Helicality(sync_on_compute=False)
     metric.update(features[rank], pitches[rank])

@@ -2,13 +2,16 @@
 
 import dataclasses
 import gc
+import hashlib
 import inspect
 import io
 import pickle
 import random
 import shutil
+import sys
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -21,9 +24,10 @@ from sklearn.preprocessing import MaxAbsScaler
 from torch import nn
 from torchmetrics import MetricCollection, MetricTracker
 from torchmetrics.wrappers import BootStrapper
+from toys import save_speech_model
 
 from earmetrics import AudioBERTScore, EncodingLength, Helicality, Probe, TokenConcentration, clear_cache, functional
-from earmetrics.checks import NotEnoughDataError
+from earmetrics.checks import NotEnoughDataError, WeightsError
 
 assert_close = torch.testing.assert_close
 
@@ -39,7 +43,7 @@ def test_compute_is_one_scalar_and_the_summary_is_frozen(case):
     assert (value.shape, value.dtype, value.isfinite().item()) == ((), torch.float32, True)
     with pytest.raises(dataclasses.FrozenInstanceError):
         setattr(summary, dataclasses.fields(summary)[0].name, 0)
-    assert repr(pickle.loads(pickle.dumps(summary))) == repr(summary)
+    assert pickle.loads(pickle.dumps(summary)) == summary != fed(case, [0]).summary()
 
 
 def test_no_data_is_nan_without_a_warning(case):
@@ -171,6 +175,91 @@ def test_items_with_one_id_count_once(name, as_ids):
     assert repr(metric.summary()) == repr(expected.summary())
 
 
+WITH_IDS = [name for name in CASES if name != "EncodingThroughput"]
+
+
+def first_items(case, seed, count=2):
+    return [part[:count] for part in case.batch(seed)]
+
+
+@pytest.mark.parametrize("name", WITH_IDS)
+@pytest.mark.parametrize("call", ["update", "forward"])
+@pytest.mark.filterwarnings("ignore:.* is NaN")
+def test_other_data_under_a_used_id_is_refused(name, call):
+    case = CASES[name]
+    metric = fed(case, [2])
+    metric.update(*first_items(case, 0), ids=[1, 2])
+    expected = metric.compute()
+    for ids in ([3, 2], [4, 4]):
+        with pytest.raises(ValueError, match=r"ids\[1\] has already been given to other data. An id names one item"):
+            getattr(metric, call)(*first_items(case, 1), ids=ids)
+    assert (metric.compute(), metric.update_count) == (expected, 2)
+    metric.reset()
+    metric.update(*first_items(case, 1), ids=[1, 2])
+
+
+@pytest.mark.parametrize("name", WITH_IDS[:3])
+@pytest.mark.parametrize("options", [{}, {"embedding": "frames"}])
+def test_another_ranks_repeat_counts_once_even_if_its_generation_differs(name, options):
+    case = CASES[name]
+    metric, repeat, clash = (case.make(**options if "Distance" in name else {}) for _ in range(3))
+    preds, target = first_items(case, 3, 5)
+    metric.update(preds, target, ids=range(5))
+    expected = metric.compute()
+    repeat.update(noise(1, 640), target[:1], ids=[0])
+    metric.merge_state(repeat)
+    assert metric.compute() == expected
+    clash.update(preds[1:2], target[1:2], ids=[0])
+    with pytest.raises(ValueError, match="one id to different items"):
+        metric.merge_state(clash)
+
+
+def test_ids_that_start_again_on_each_rank_are_refused_without_references():
+    metric, other = EncodingLength(), EncodingLength()
+    for seed, own in enumerate((metric, other)):
+        own.update(*CASES["EncodingLength"].batch(seed), ids=range(3))
+    with pytest.raises(ValueError, match="All of one rank's ids"):
+        metric.merge_state(other)
+
+
+def test_threads_lose_no_update(case):
+    metric, expected, interval = case.make(), fed(case, 20 * list(range(4))), sys.getswitchinterval()
+    batches = [case.batch(seed) for seed in range(4)]
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda k: (metric.update if k % 9 else metric)(*batches[k % 4]), range(80)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert metric.update_count == 80
+    assert_close(metric.compute(), expected.compute())
+    assert type(metric.summary()) is type(expected.summary())
+
+
+def test_threads_that_probe_one_model_get_their_own_layers_and_leave_its_mode():
+    model = nn.Sequential(nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 6, 8, 8), nn.Dropout())
+    pairs, options = noise(40, 2, 4000), {"extractor": Probe(model, ["2"], feature_axis=1)}
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda pair: functional.audio_bert_score(*pair, **options).f1, pairs))
+    assert_close(torch.cat(found), functional.audio_bert_score(*pairs.unbind(1), **options).f1)
+    assert model[2].training
+
+
+@pytest.mark.parametrize("family", ["Wav2Vec2", "WavLM"])
+def test_provenance_is_of_the_weights_that_were_loaded(tmp_path, family):
+    file = save_speech_model(tmp_path, family) / "model.safetensors"
+    metric, pair, loaded = AudioBERTScore(tmp_path, cache_mb=0), noise(2, 2000), file.read_bytes()
+    expected = metric(*pair)
+    with file.open("r+b") as stream:
+        stream.write(loaded[:-40000] + bytes(40000))
+    assert metric(*pair) == expected
+    clear_cache()
+    assert metric.provenance()["weights_sha256"] == hashlib.sha256(loaded).hexdigest()
+    assert AudioBERTScore(tmp_path).provenance()["weights_sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
+    with pytest.raises(WeightsError, match="have changed since this metric loaded them"):
+        metric.update(*pair)
+
+
 def test_merge_state(case):
     metric = fed(case, [0])
     metric.compute()
@@ -277,7 +366,7 @@ def with_network(request, toy_speech, tmp_path):
 def test_the_network_stays_out_of_the_parent(with_network):
     metric, batch = with_network
     parent = nn.ModuleDict({"own": nn.Linear(2, 2), "metric": metric})
-    assert not metric._network._networks
+    assert not metric._network._loaded
     before = random_states()
     with torch.inference_mode():
         expected = metric(*batch)

@@ -87,6 +87,13 @@ def test_batches_as_loaders_give_them(clock, wrap, count):
     assert not trainer.callback_metrics
 
 
+@pytest.mark.parametrize("index", [7, torch.tensor(7)])
+def test_an_unbatched_items_index_is_not_its_number_of_notes(clock, index):
+    module = Delayed(clock, lambda ids: (index, ids[..., 0] == 0))
+    with pytest.raises(ValueError, match=r"may be an index .*count="):
+        trainer_with(ThroughputCallback()).fit(module)
+
+
 def test_another_encoding_is_refused_on_the_first_batch(clock):
     trainer = trainer_with(ThroughputCallback())
     with pytest.raises(ValueError, match="not CP or Measure"):

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 from seeded import noise
-from toys import load, save_speech_model
+from toys import load, save_speech_model, tokens_of
 
 from earmetrics import AudioBERTScore
 from earmetrics._networks import checkpoints
@@ -113,7 +113,7 @@ def test_asts_preprocessing_is_honoured(toy_ast, tmp_path, settings):
     inputs = preprocess(audio.numpy(), sampling_rate=preprocess.sampling_rate, return_tensors="pt")
     expected = transformers.ASTModel.from_pretrained(folder, layer_norm_eps=1e-6).eval()(**inputs).last_hidden_state
     extractor = load(folder, score_padding=True)
-    tokens = extractor.embed([audio], [3])[0][3].unflatten(0, (101, 12)).transpose(0, 1).flatten(0, 1)
+    tokens = tokens_of(extractor, [audio], [3])[0][3].unflatten(0, (101, 12)).transpose(0, 1).flatten(0, 1)
     torch.testing.assert_close(tokens, expected[0, 2:], atol=2e-3, rtol=0)
     assert extractor.audio_format.sample_rate == preprocess.sampling_rate
 
@@ -155,7 +155,7 @@ def test_an_adapters_tokens_cover_a_long_clip_once(tmp_path):
     transformers.Wav2Vec2BertModel(transformers.Wav2Vec2BertConfig(**sizes, add_adapter=True)).save_pretrained(tmp_path)
     transformers.SeamlessM4TFeatureExtractor().save_pretrained(tmp_path)
     extractor, audio = load(tmp_path), noise(16000 * 40)
-    whole, last = extractor.embed([audio, audio[-480000:]], ())
+    whole, last = tokens_of(extractor, [audio, audio[-480000:]], ())
     assert [len(tokens) for tokens in whole.values()] == pytest.approx([40 * 50, 40 * 25], abs=1)
     torch.testing.assert_close(whole[2][-250:], last[2][-250:])
     assert (extractor.step_at(1), extractor.step_at(2)) == (0.02, 0.04)

@@ -5,18 +5,27 @@ import math
 import pytest
 import torch
 from seeded import noise
-from toys import load
+from toys import load, tokens_of
 
 from earmetrics import clear_cache
 from earmetrics._networks import kernels
 
 
 @pytest.fixture(autouse=True)
-def _probe_afresh():
+def _probe_afresh(monkeypatch):
+    """The kernels are right on any x86 processor, although they win only on some."""
+    if (capability := torch.backends.cpu.get_cpu_capability()).startswith("AVX"):
+        monkeypatch.setattr(kernels, "_ONEDNN_WINS", capability)
     kernels._onednn_has.cache_clear()
     yield
     kernels._onednn_has.cache_clear()
     clear_cache()
+
+
+def test_the_kernels_run_only_where_they_win(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert not kernels.pack_weight(noise(8, 8)).is_mkldnn
 
 
 def removed(*_):
@@ -29,12 +38,12 @@ def test_the_public_operators_take_over_and_agree(toy_ast, monkeypatch, change, 
     if not kernels._onednn_has(dtype):
         pytest.skip("this processor has only the public path")
     clips = [noise(80000), noise(4000, seed=1)]
-    private = load(toy_ast, dtype=dtype).embed(clips, ())
+    private = tokens_of(load(toy_ast, dtype=dtype), clips, ())
     clear_cache()
     kernels._onednn_has.cache_clear()
     monkeypatch.setattr(kernels, "_onednn_linear", change)
     assert not kernels._onednn_has(dtype)
-    torch.testing.assert_close(load(toy_ast, dtype=dtype).embed(clips, ()), private, atol=tolerance, rtol=0)
+    torch.testing.assert_close(tokens_of(load(toy_ast, dtype=dtype), clips, ()), private, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("shift", [0, 80, -80, 126, -130, 3000, -3000])
@@ -43,6 +52,10 @@ def test_attention_is_softmax_however_far_the_scores_lie_from_zero(shift, dtype,
     """wav2vec 2.0's last layer has scores of -25,000."""
     query, key, value = (5 * noise(2, 1300, 3, 8, seed=seed).to(dtype) for seed in range(3))
     key[..., 0], query[1, 7, 1, 0] = 1, shift
-    weights = torch.softmax(torch.einsum("bqhd,bkhd->bhqk", query.double(), key.double()) * math.log(2), -1)
+    scores = torch.einsum("bqhd,bkhd->bhqk", query.double(), key.double()) * math.log(2)
+    scores[1, ..., 900:] = -math.inf
+    weights = torch.softmax(scores, -1)
     expected = torch.einsum("bhqk,bkhd->bqhd", weights, value.double())
-    torch.testing.assert_close(kernels.attention(query, key, value).double(), expected, atol=tolerance, rtol=0)
+    torch.testing.assert_close(
+        kernels.attention(query, key, value, [1300, 900]).double(), expected, atol=tolerance, rtol=0
+    )

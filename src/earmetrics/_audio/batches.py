@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from itertools import batched
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics._audio.clips import AudioFormat, Blocks, Mono, Reader, mono_clips
-from earmetrics._audio.decoding import read_blocks
-from earmetrics._audio.limits import BLOCK_SAMPLES, MAX_CHANNELS, check_duration
-from earmetrics._utils.runtime import as_integers, as_tensor, evaluating, move_and_cast
+from earmetrics._audio.limits import MAX_CHANNELS
+from earmetrics._utils.ragged import unpadded
+from earmetrics._utils.runtime import as_integers, as_tensor
 
 Array = Tensor | np.ndarray
 Clip = Array | str | os.PathLike | Mapping[str, Any] | tuple[Array, int]
@@ -30,8 +30,8 @@ class NamedClip(NamedTuple):
 
     Attributes:
         label: What errors call it.
-        source: A (time,) or (channels, time) array, a path, or a decoder.
-        rate: The array's, if it is known.
+        source: A tuple with a tensor for each channel, a path, or a decoder.
+        rate: The tensors', if it is known.
     """
 
     label: str
@@ -47,11 +47,29 @@ def device_of(audio: Any) -> torch.device:
 
 def split_batch(audio: Audio, name: str, lengths: Lengths = None, rate: int | None = None) -> list[NamedClip]:
     """Each clip of a batch, without its padding. `rate` is that of the arrays that bring none."""
-    clips = [_named(f"{name}[{index}]", clip, rate) for index, clip in enumerate(_clips_of(audio, name))]
-    return clips if lengths is None else _unpad(clips, name, as_integers("lengths", lengths).flatten().tolist())
+    clips = _clips_of(audio, name)
+    counts = None if lengths is None else as_integers("lengths", lengths).flatten().tolist()
+    if counts is not None and len(counts) != len(clips):
+        raise ValueError(f"`{name}` has {len(clips)} clips but {len(counts)} lengths.")
+    labels = [f"{name}[{index}]" for index in range(len(clips))]
+    if isinstance(clips, _Rows):
+        sources = _channels_of(clips.array, labels, counts)
+        return list(map(NamedClip, labels, sources, clips.rates or [rate] * len(labels), strict=True))
+    return [_named(label, clips[k], rate, counts and counts[k : k + 1]) for k, label in enumerate(labels)]
 
 
-def _clips_of(audio: Any, name: str) -> list[Any]:
+@dataclass
+class _Rows:
+    """A (clips, time) or (clips, channels, time) array, and each clip's rate if it brings them."""
+
+    array: Any
+    rates: Sequence[int | None] = ()
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+
+def _clips_of(audio: Any, name: str) -> list[Any] | _Rows:
     if isinstance(audio, str | os.PathLike) or _is_decoder(audio):
         return [audio]
     if (rated := _array_and_rate(audio, name)) is not None:
@@ -67,7 +85,7 @@ def _clips_of(audio: Any, name: str) -> list[Any]:
             )
         if audio.ndim == 2 and 0 < audio.shape[1] <= MAX_CHANNELS:
             _check_time_is_last(f"`{name}`", audio.shape, audio.shape[1] * _SAMPLES_PER_CHANNEL)
-        return [audio] if audio.ndim == 1 else list(audio)
+        return [audio] if audio.ndim == 1 else _Rows(audio)
     if isinstance(audio, Sequence):
         return list(audio)
     raise TypeError(f"`{name}` must be a tensor, an array, a path or a list of clips, not {type(audio).__name__}.")
@@ -97,7 +115,7 @@ def _array_and_rate(clip: Any, label: str) -> tuple[Any, Any] | None:
     return None
 
 
-def _rated_clips(array: Any, rate: Any, name: str) -> list[Any]:
+def _rated_clips(array: Any, rate: Any, name: str) -> list[Any] | _Rows:
     rates = as_integers("sampling_rate", rate)
     if rates.ndim == 0 and array.ndim < 3:
         _check_time_is_last(f"`{name}`", array.shape, max(MAX_CHANNELS, array.shape[-1]))
@@ -109,66 +127,39 @@ def _rated_clips(array: Any, rate: Any, name: str) -> list[Any]:
         return [(array, rate)]
     if rates.ndim and rates.shape != array.shape[:1]:
         raise ValueError(f"`{name}` has {len(array)} clips but {rates.numel()} rates.")
-    return list(zip(array, rates.expand(len(array)).tolist(), strict=True))
+    if array.ndim not in (2, 3):
+        raise ValueError(f"`{name}` must be (batch, time) or (batch, channels, time), but is {tuple(array.shape)}.")
+    return _Rows(array, rates.expand(len(array)).tolist())
 
 
-def _named(label: str, clip: Any, rate: int | None) -> NamedClip:
-    if isinstance(clip, str | os.PathLike):
-        return NamedClip(os.fspath(clip), Path(clip))
-    if _is_decoder(clip):
-        return NamedClip(label, clip)
+def _named(label: str, clip: Any, rate: int | None, lengths: list[int] | None) -> NamedClip:
+    if isinstance(clip, str | os.PathLike) or _is_decoder(clip):
+        named = NamedClip(label, clip) if _is_decoder(clip) else NamedClip(os.fspath(clip), Path(clip))
+        if lengths:
+            raise ValueError(f"{named.label} is a file, which takes no length.")
+        return named
     if (rated := _array_and_rate(clip, label)) is not None:
-        clip, rate = rated[0], int(as_integers("sampling_rate", rated[1]))
+        clip, rate = rated
+        rate = rate if isinstance(rate, int) else int(as_integers("sampling_rate", rate))
     if getattr(clip, "ndim", None) not in (1, 2):
         raise ValueError(f"{label} must be a path, or a tensor or array of shape (time,) or (channels, time).")
     _check_time_is_last(label, clip.shape, MAX_CHANNELS)
-    return NamedClip(label, clip, rate)
+    clip = as_tensor(clip)
+    if lengths:
+        return NamedClip(label, _channels_of(clip[None], [label], lengths)[0], rate)
+    return NamedClip(label, (clip,) if clip.ndim == 1 else clip.unbind(), rate)
 
 
-def _unpad(clips: list[NamedClip], name: str, lengths: list[int]) -> list[NamedClip]:
-    if len(lengths) != len(clips):
-        raise ValueError(f"`{name}` has {len(clips)} clips but {len(lengths)} lengths.")
-    for (label, source, _), length in zip(clips, lengths, strict=True):
-        if not hasattr(source, "shape"):
-            raise ValueError(f"{label} is a file, which takes no length.")
-        if not 0 <= length <= source.shape[-1]:
-            raise ValueError(f"{label} has {source.shape[-1]} samples, but its length is given as {length}.")
-    return [clip._replace(source=clip.source[..., :length]) for clip, length in zip(clips, lengths, strict=True)]
-
-
-def load_clips(
-    clips: Sequence[NamedClip], wanted: AudioFormat, device: torch.device, *, gradients: bool = False
-) -> list[Mono]:
-    """Read, check, mix down and resample the clips of `split_batch`. They are detached, unless `gradients` is set."""
-    with evaluating(device, gradients):
-        return mono_clips([Reader(clip.label, partial(_blocks, clip, wanted, device)) for clip in clips], wanted)
-
-
-def _blocks(clip: NamedClip, wanted: AudioFormat, device: torch.device) -> Blocks:
-    label, source, rate = clip
-    if wanted.sample_rate is None and (rate is not None or not hasattr(source, "shape")):
-        raise ValueError(
-            f"{label} brings its own rate, so the one that your model takes is needed: pass `sample_rate`."
-        )
-    if isinstance(source, Path):
-        return ((move_and_cast(block, device, torch.float32), rate) for block, rate in read_blocks(source))
-    if _is_decoder(source):
-        decoded = source.get_all_samples()
-        source, rate = decoded.data, decoded.sample_rate
-    if rate is None and not wanted.is_assumed:
-        raise ValueError(f"{label} has no sample rate, and this extractor assumes none: pass `sample_rate`.")
-    samples, rate = torch.atleast_2d(as_tensor(source)), rate or wanted.sample_rate
-    if samples.numel() == 0:
-        raise ValueError(f"{label} is empty.")
-    check_duration(label, samples.shape[1] / rate if rate else 0)
-    if not (samples.is_floating_point() or samples.dtype == torch.int16):
-        raise ValueError(f"{label} is {samples.dtype}, whose full scale is ambiguous. Pass int16, or floats in -1..1.")
-    return _array_blocks(samples, rate, device)
-
-
-def _array_blocks(samples: Tensor, rate: int | None, device: torch.device) -> Blocks:
-    # An accelerator gains nothing from small blocks. Float32 still counts the samples of its large ones exactly.
-    for block in samples.split(BLOCK_SAMPLES * (2 if device.type == "cpu" else 64), 1):
-        block = block / 32768 if block.dtype == torch.int16 else block
-        block = move_and_cast(block, device, torch.float32)
-        yield block if torch.is_grad_enabled() else block.detach(), rate
+def _channels_of(array: Any, labels: list[str], lengths: list[int] | None) -> list[tuple[Tensor, ...]]:
+    """Views of each clip's channels, so that padding is never read."""
+    for label in labels[:1]:
+        _check_time_is_last(label, array.shape[1:], MAX_CHANNELS)
+    rows, channels = as_tensor(array).flatten(0, -2), array.shape[1] if array.ndim == 3 else 1
+    if not rows.numel():
+        return [()] * len(labels)
+    if lengths is None:
+        return list(batched(rows.unbind(), channels, strict=True))
+    for label, length in zip(labels, lengths, strict=True):
+        if not 0 <= length <= rows.shape[1]:
+            raise ValueError(f"{label} has {rows.shape[1]} samples, but its length is given as {length}.")
+    return list(batched(unpadded(rows, [length for length in lengths for _ in range(channels)]), channels, strict=True))

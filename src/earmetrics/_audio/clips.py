@@ -1,130 +1,319 @@
-"""Checks, mixes down and resamples clips a block at a time, so that only the results are ever whole in memory."""
+"""Checks clips where they lie, with one read by the host, and makes padded batches of them in a network's format.
 
+A long clip is handled a piece at a time, so that only the result is ever whole in memory.
+"""
+
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, partial
 from itertools import chain
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from earmetrics._audio.batches import NamedClip
+from earmetrics._audio.decoding import read_blocks
 from earmetrics._audio.limits import MAX_CHANNELS, check_duration, check_peak, check_sample_rate
 from earmetrics._audio.resampling import rate_ratio, resample_blocks
-from earmetrics._utils.runtime import to_host
+from earmetrics._utils.ragged import budget, is_real, on_device, padded, slices, unpadded
+from earmetrics._utils.runtime import evaluating, float64_device, move_and_cast, to_host
 
-Blocks = Iterable[tuple[Tensor, int | None]]
-
+_PIECE = 2**21  # Samples of all channels together.
+_MOST_HELD = 2**24  # A file with more samples is decoded twice, to check it and to use it.
+_VALUES_PER_SAMPLE = 4  # As in overlapping frames, or a float64 copy beside two others.
+# A sample's 32 bits times a multiplier, summed over a block, stay within the 53 bits in which float64 is exact.
+_BLOCK, _MULTIPLIER_BITS, _HASHES = 1024, 12, 6
 _CANCELLED = 0.1  # The energy of the channels' sum, as a share of what unrelated channels would give.
 # A user's network does not say how little it can take, so a click keeps a usual frame, and silence a usual second.
 _SHORTEST_CUT, _SILENCE_SAMPLES = 400, 16000
 
 
 class AudioFormat(NamedTuple):
-    """What a network takes. Without a sample rate, audio reaches it as given."""
+    """What a network takes.
+
+    Attributes:
+        sample_rate: Without one, audio reaches the network as given.
+        min_samples: The shortest clip.
+        is_assumed: Whether an array of unknown rate is taken to be at `sample_rate`.
+        is_sharp: False resamples with torchaudio's default filter, as the authors of AudioBERTScore do.
+    """
 
     sample_rate: int | None
     min_samples: int = 1
     is_assumed: bool = True
-    """Whether an array of unknown rate is taken to be at `sample_rate`."""
     is_sharp: bool = True
-    """False resamples with torchaudio's default filter, as the authors of AudioBERTScore do."""
 
     def or_at(self, sample_rate: int | None) -> AudioFormat:
         """A network without a rate of its own takes the user's."""
         return self._replace(sample_rate=self.sample_rate or sample_rate)
 
 
-class Mono(NamedTuple):
-    """A clip in a network's format, and the number of its samples before any final run of exact zeros."""
+class Clip(NamedTuple):
+    """A clip with all its channels, at its own rate. `checked` fills in the fields from `length` on.
 
-    samples: Tensor
-    end: int
-
-
-class Reader(NamedTuple):
-    """What errors call a clip, and a call that yields its (channels, time) blocks, each with the sample rate."""
+    Attributes:
+        label: What errors call it.
+        pieces: Yields its stretches in turn, each with a tensor for each channel.
+        kind: Clips of one kind can share a tensor: their rate, channels, dtype and device.
+        size: The number of samples in all its channels. It is infinite for a file that is too long to hold.
+        has_gradient: Whether a gradient is to reach it.
+        length: How many of its samples count, at the network's rate.
+        end: Where any final run of exact zeros begins, likewise.
+        digest: Stands for its rate and its own samples up to there.
+        lone_channel: The one to use, if the channels cancel.
+    """
 
     label: str
-    read: Callable[[], Blocks]
+    pieces: Callable[[], Iterable[Sequence[Tensor]]]
+    kind: tuple[int | None, int, torch.dtype, torch.device]
+    size: float
+    has_gradient: bool
+    length: int = 0
+    end: int = 0
+    digest: bytes = b""
+    lone_channel: int | None = None
 
 
-def mono_clips(readers: Sequence[Reader], wanted: AudioFormat) -> list[Mono]:
-    """The mean of each clip's channels, or one of them where they cancel. The device is waited for once."""
-    mixes = [_Mixdown(reader, wanted) for reader in readers]
-    on_host = to_host([torch.stack(mix.levels) for mix in mixes])
-    return [mix.checked(levels) for mix, levels in zip(mixes, on_host, strict=True)]
+class Batch(NamedTuple):
+    """Float32 (clips, channels, time) samples in a network's format, with zeros after each clip's length."""
+
+    samples: Tensor
+    lengths: list[int]
+    labels: list[str]
+
+    def mono(self) -> Sequence[Tensor]:
+        """Each clip of a batch with one channel."""
+        return unpadded(self.samples.flatten(1), self.lengths)
 
 
-class _Mixdown:
-    """One pass over a clip. `levels` has a row of `_levels` for each block, which stays on the device for now."""
+def read_clips(items: Iterable[Sequence[NamedClip]], wanted: AudioFormat, device: torch.device) -> Iterator[list[Clip]]:
+    """The checked clips of pairs or of single items, as many at a time as may be held together with their tokens."""
+    clips: list[Clip] = []
+    held = 0.0
+    for item in items:
+        for clip in map(partial(opened, wanted=wanted), item):
+            clips.append(clip)
+            held += max(clip.size, 48000 * clip.size / (clip.kind[0] or 16000), 16000)
+        if held > min(8 * budget(device), 2**27):
+            yield checked(clips, wanted, device)
+            clips, held = [], 0
+    if clips:
+        yield checked(clips, wanted, device)
 
-    def __init__(self, reader: Reader, wanted: AudioFormat) -> None:
-        self.reader, self.label, self.wanted = reader, reader.label, wanted
-        blocks = iter(reader.read())
-        if (first := next(blocks, None)) is None:
-            raise ValueError(f"{self.label} is empty.")
-        rate = first[1]
-        check_sample_rate(rate, f"sample rate of {self.label}")
-        self.ratio = rate_ratio(rate or 1, wanted.sample_rate or rate or 1)
-        self.starts = [0]
-        self.levels: list[Tensor] = []
-        parts = list(resample_blocks(self._mixed(chain([first], blocks)), self.ratio, wanted.is_sharp))
-        self.samples = parts[0] if len(parts) == 1 else torch.cat(parts)
 
-    def _mixed(self, blocks: Blocks) -> Iterator[Tensor]:
-        for block, rate in blocks:
-            channels, length = block.shape
-            if channels > MAX_CHANNELS:
-                raise ValueError(f"{self.label} has {channels} channels, past the limit of {MAX_CHANNELS}.")
-            self.starts.append(self.starts[-1] + length)
-            check_duration(self.label, self.starts[-1] / rate if rate else 0)
-            mono = block[0] if channels == 1 else block.mean(0)
-            self.levels.append(_levels(block.detach(), mono.detach()))
-            yield mono
+def opened(clip: NamedClip, wanted: AudioFormat) -> Clip:
+    """Decode a clip if it is a file, and check all that needs no look at its samples."""
+    label, source, rate = clip
+    if wanted.sample_rate is None and (rate is not None or not isinstance(source, tuple)):
+        raise ValueError(
+            f"{label} brings its own rate, so the one that your model takes is needed: pass `sample_rate`."
+        )
+    if isinstance(source, Path):
+        blocks, length = [], 0
+        for block, rate in read_blocks(source):
+            blocks.append(block)
+            _check_form(label, rate, len(block), length := length + block.shape[1])
+            if len(block) * length > _MOST_HELD:
+                stream = partial(_streamed, label, source)
+                return Clip(label, stream, (rate, len(block), block.dtype, block.device), math.inf, False)
+        source = (blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)).unbind() if blocks else ()
+    elif not isinstance(source, tuple):
+        decoded = source.get_all_samples()
+        source, rate = torch.atleast_2d(decoded.data).unbind(), decoded.sample_rate
+    if not source or not (length := source[0].shape[0]):
+        raise ValueError(f"{label} is empty.")
+    if rate is None and not wanted.is_assumed:
+        raise ValueError(f"{label} has no sample rate, and this extractor assumes none: pass `sample_rate`.")
+    first, rate = source[0], wanted.sample_rate if rate is None else rate
+    _check_form(label, rate, len(source), length)
+    if not (first.dtype.is_floating_point or first.dtype == torch.int16):
+        raise ValueError(f"{label} is {first.dtype}, whose full scale is ambiguous. Pass int16, or floats in -1..1.")
+    pieces, step = [source], _PIECE // len(source) // _BLOCK * _BLOCK
+    if length > step:
+        pieces = list(zip(*(channel.split(step) for channel in source), strict=True))
+    kind = rate, len(source), first.dtype, first.device
+    has_gradient = first.requires_grad and torch.is_grad_enabled()
+    return Clip(label, pieces.copy, kind, len(source) * length, has_gradient)
 
-    def checked(self, levels: np.ndarray) -> Mono:
-        """The clip, given its `levels` on the host."""
-        check_peak(self.label, float(np.abs(levels[:, :2]).max()))
-        if len(self.samples) < self.wanted.min_samples:
+
+def _streamed(label: str, path: Path) -> Iterator[Sequence[Tensor]]:
+    length = 0
+    for block, rate in read_blocks(path):
+        length += block.shape[1]
+        check_duration(label, length / rate)
+        yield block.unbind()
+
+
+def _check_form(label: str, rate: int | None, channels: int, length: int) -> None:
+    check_sample_rate(rate, f"sample rate of {label}")
+    check_duration(label, length / rate if rate else 0)
+    if channels > MAX_CHANNELS:
+        raise ValueError(f"{label} has {channels} channels, past the limit of {MAX_CHANNELS}.")
+
+
+def _slices(clips: Sequence[Clip], device: torch.device) -> Iterator[list[int]]:
+    """A clip of several pieces is alone."""
+    kinds = [
+        (clip.kind, clip.has_gradient) if clip.size <= _PIECE - _BLOCK * MAX_CHANNELS else index
+        for index, clip in enumerate(clips)
+    ]
+    sizes = [_VALUES_PER_SAMPLE * max(clip.size, clip.length * clip.kind[1]) for clip in clips]
+    return slices(sizes, device, kinds)
+
+
+def _blocks(clips: Sequence[Clip], device: torch.device, multiple: int = 1) -> Iterator[tuple[Tensor, list[int]]]:
+    """A slice's float32 (clips, channels, time), a piece at a time, with each clip's number of samples in it."""
+    for pieces in zip(*(clip.pieces() for clip in clips), strict=True):
+        lengths = [channels[0].shape[0] for channels in pieces]
+        block = padded(list(chain.from_iterable(pieces)), -(-max(lengths) // multiple) * multiple)
+        samples = move_and_cast(block, device, torch.float32).unflatten(0, (len(clips), -1))
+        yield samples / 32768 if block.dtype == torch.int16 else samples, lengths
+
+
+def checked(clips: Sequence[Clip], wanted: AudioFormat, device: torch.device) -> list[Clip]:
+    """Refuse NaN, samples far out of range and clips that are too short, and recognise each clip."""
+    findings = [_Findings(clip) for clip in clips]
+    waiting: list[tuple[list[int], list[int], list[Tensor]]] = []
+
+    def read_waiting() -> None:
+        on_host = iter(to_host([tensor for _, _, survey in waiting for tensor in survey]))
+        for (part, lengths, _), *arrays in zip(waiting, on_host, on_host, on_host, strict=True):
+            for index, *piece in zip(part, lengths, *arrays, strict=True):
+                findings[index].add(*piece)
+        waiting.clear()
+
+    with torch.no_grad():
+        for part in _slices(clips, device):
+            for piece, (block, lengths) in enumerate(_blocks([clips[index] for index in part], device, _BLOCK)):
+                if piece:  # Small tensors that outlive a long clip's large ones would fragment the heap.
+                    read_waiting()
+                waiting.append((part, lengths, _survey(block)))
+    read_waiting()
+    return [own.clip_in(wanted) for own in findings]
+
+
+def _survey(block: Tensor) -> list[Tensor]:
+    """What the host needs to know of (clips, channels, time), in float64.
+
+    That is, for each clip: random linear hashes of each block of samples, all of which two different blocks share with
+    a probability of at most 2 ** -72; the peak and the end; and the norms of the channels' sum and of each.
+    """
+    device, channels = float64_device(block.device), block.shape[1]
+    blocks = (block + 0.0).unflatten(2, (-1, _BLOCK))  # The sum makes -0.0 a plain zero.
+    hashes = move_and_cast(blocks.view(torch.int32), device, torch.float64) @ _multipliers(device)
+    peaks = blocks.abs_().amax((1, 3))
+    last = _last_positive(peaks)
+    tail = blocks.take_along_dim(last[:, None, None, None], 2).amax((1, 2))
+    levels = torch.stack([peaks.amax(1), last, _last_positive(tail)], 1)
+    norms = torch.cat([block.sum(1, keepdim=True), block], 1).norm(dim=2) if channels > 1 else levels[:, :0]
+    return [hashes, *(move_and_cast(values, device, torch.float64) for values in (levels, norms))]
+
+
+def _last_positive(values: Tensor) -> Tensor:
+    return ((values > 0) * torch.arange(values.shape[1], device=values.device)).amax(1)
+
+
+@cache
+def _multipliers(device: torch.device) -> Tensor:
+    whole = np.random.RandomState(0).randint(2**_MULTIPLIER_BITS, size=(_BLOCK, _HASHES))  # This stream is frozen.
+    with torch.inference_mode(False):
+        return torch.tensor(whole, dtype=torch.float64, device=device)
+
+
+class _Findings:
+    """What the surveys of a clip's pieces add up to."""
+
+    def __init__(self, clip: Clip) -> None:
+        self.clip, self.samples, self.end = clip, 0, 0
+        self.digest = hashlib.blake2b(repr(clip.kind[:2]).encode(), digest_size=16)
+        self.energies: Any = 0
+
+    def add(self, length: int, hashes: np.ndarray, levels: np.ndarray, norms: np.ndarray) -> None:
+        peak, block, place = levels.tolist()
+        check_peak(self.clip.label, peak)
+        if peak:
+            self.end = self.samples + int(block * _BLOCK + place) + 1
+        # Silent blocks are left out, so that padding changes nothing.
+        (sounding,) = hashes.any((0, 2)).nonzero()
+        numbered = np.concatenate([(self.samples // _BLOCK + sounding)[:, None], *hashes[:, sounding]], 1)
+        self.digest.update(numbered.astype(np.int64).tobytes())
+        self.samples, self.energies = self.samples + length, self.energies + norms**2
+
+    def clip_in(self, wanted: AudioFormat) -> Clip:
+        rate, channels = self.clip.kind[:2]
+        ratio = rate_ratio(rate or 1, wanted.sample_rate or 1)
+        length, end = (-(-count * ratio.denominator // ratio.numerator) for count in (self.samples, self.end))
+        if length < wanted.min_samples:
             raise ValueError(
-                f"{self.label} is too short: {len(self.samples)} samples at {self.wanted.sample_rate} Hz, "
-                f"where {self.wanted.min_samples} are needed."
+                f"{self.clip.label} is too short: {length} samples at {wanted.sample_rate} Hz, "
+                f"where {wanted.min_samples} are needed."
             )
-        if (channel := _lone_channel(levels[:, 3:])) is not None:
-            alone = Reader(self.label, lambda: ((block[channel, None], rate) for block, rate in self.reader.read()))
-            return mono_clips([alone], self.wanted)[0]
-        ends = [start + int(end) for start, end in zip(self.starts, levels[:, 2].tolist(), strict=False) if end]
-        return Mono(self.samples, math.ceil(max(ends, default=0) / self.ratio))
+        lone = _lone_channel(*self.energies) if channels > 1 else None
+        size, digest = self.samples * channels, self.digest.digest()
+        return self.clip._replace(size=size, length=length, end=end, digest=digest, lone_channel=lone)
 
 
-def _levels(block: Tensor, mono: Tensor) -> Tensor:
-    """The lowest and highest sample, and where final zeros begin. With several channels, the norms of mean and each."""
-    counts = _counts(2 ** (len(mono) - 1).bit_length(), mono.device)[: len(mono)]
-    levels = torch.stack([*block.aminmax(), mono.sign().abs_().mul_(counts).amax()])
-    if len(block) == 1:
-        return levels
-    return torch.cat([levels, torch.linalg.vector_norm(mono)[None], torch.linalg.vector_norm(block, dim=1)])
-
-
-@lru_cache(maxsize=4)
-def _counts(size: int, device: torch.device) -> Tensor:
-    return torch.arange(1, size + 1, dtype=torch.float32, device=device)
-
-
-def _lone_channel(norms: np.ndarray) -> int | None:
-    """Where the channels cancel, the first that is about as loud as any."""
-    if not norms.size:
-        return None
-    mean, *own = np.square(norms).sum(0).tolist()
-    if mean * len(own) ** 2 >= _CANCELLED * sum(own):
+def _lone_channel(together: float, *own: float) -> int | None:
+    """From the energies of the channels' sum and of each: where they cancel, the first that is about as loud as any."""
+    if together >= _CANCELLED * sum(own):
         return None
     return next(channel for channel, energy in enumerate(own) if energy >= max(own) / 2)
 
 
-def without_shared_padding(clips: Sequence[Mono], wanted: AudioFormat) -> list[Tensor]:
+def without_shared_padding(clips: Sequence[Clip], wanted: AudioFormat) -> list[Clip]:
     """Clips without the exact zeros that follow the end of all. Zeros where another clip sounds are evidence."""
-    end = max(clip.end for clip in clips)
-    length = max(end or _SILENCE_SAMPLES, wanted.min_samples, _SHORTEST_CUT)
-    return [clip.samples[:length] for clip in clips]
+    length = max(max(clip.end for clip in clips) or _SILENCE_SAMPLES, wanted.min_samples, _SHORTEST_CUT)
+    return [clip if clip.length <= length else clip._replace(length=length) for clip in clips]
+
+
+def batches(clips: Sequence[Clip], wanted: AudioFormat, device: torch.device) -> Iterator[tuple[list[int], Batch]]:
+    """Checked clips in slices of like length, mixed and resampled. Each batch comes with its clips' indices."""
+    for part in _slices(clips, device):
+        chosen = [clips[index] for index in part]
+        lengths = [clip.length for clip in chosen]
+        ratio = rate_ratio(chosen[0].kind[0] or 1, wanted.sample_rate or 1)
+        with evaluating(device, chosen[0].has_gradient):
+            mixed = (_mixed(block, chosen) for block, _ in _blocks(chosen, device))
+            samples = _joined(resample_blocks(mixed, ratio, wanted.is_sharp), max(lengths))
+            if ratio != 1 and min(lengths) < max(lengths):  # The filter rings on after a clip's end.
+                samples = samples * is_real(lengths, max(lengths), device)[:, None]
+            samples = samples if torch.is_grad_enabled() else samples.detach()
+        yield part, Batch(samples, lengths, [clip.label for clip in chosen])
+
+
+def _joined(parts: Iterator[Tensor], length: int) -> Tensor:
+    """The first `length` samples of a stream. Keeping its parts until the end would fragment the heap."""
+    if (first := next(parts)).shape[2] >= length:
+        return first[..., :length]
+    samples, start = first.new_empty(*first.shape[:2], length), 0
+    for part in chain([first], parts):
+        samples[..., start : start + part.shape[2]] = part[..., : max(length - start, 0)]
+        start += part.shape[2]
+    return samples
+
+
+def _mixed(block: Tensor, clips: Sequence[Clip]) -> Tensor:
+    """The mean of each clip's channels, or one of them where they cancel."""
+    if (channels := block.shape[1]) == 1:
+        return block
+    shares = [
+        [[1 / channels if clip.lone_channel is None else channel == clip.lone_channel] for channel in range(channels)]
+        for clip in clips
+    ]
+    return (block * on_device(shares, block.device, block.dtype)).sum(1, keepdim=True)
+
+
+def load_clips(named: Sequence[NamedClip], wanted: AudioFormat, device: torch.device) -> list[Tensor]:
+    """The (time,) samples of each clip, for what takes one at a time. They have no gradient."""
+    loaded: list[Tensor] = []
+    with torch.no_grad():
+        for clips in read_clips(zip(named), wanted, device):
+            rows: dict[int, Tensor] = {}
+            for part, batch in batches(clips, wanted, device):
+                rows.update(zip(part, batch.mono(), strict=True))
+            loaded += [rows[index] for index in range(len(clips))]
+    return loaded

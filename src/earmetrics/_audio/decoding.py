@@ -175,7 +175,7 @@ def _wav_options(file: BinaryIO) -> dict[str, str]:
 def _check_ogg_pages(file: BinaryIO) -> None:
     """FFmpeg passes over a damaged page, and takes the last one that it finds for the end of the stream."""
     file.seek(0)
-    unended = set()
+    unended: set[bytes] = set()
     while (header := file.read(27)).startswith(b"OggS"):
         sizes = file.read(header[-1])
         page = header[:22] + bytes(4) + header[26:] + sizes + file.read(sum(sizes))

@@ -27,6 +27,7 @@ def load_torchaudio() -> Any:
     return torchaudio
 
 
+@lru_cache(maxsize=64)
 def rate_ratio(source_rate: int, target_rate: int) -> Fraction:
     """A filter bank has numerator x denominator taps: gigabytes for 44,101 Hz. All usual ratios stay exact."""
     return Fraction(source_rate, target_rate).limit_denominator(1000)

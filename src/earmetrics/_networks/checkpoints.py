@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from earmetrics import __version__
 from earmetrics.checks import WeightsError
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -129,15 +128,6 @@ def file_sha256(files: Sequence[Path]) -> str:
             while block := stream.read(2**22):
                 digest.update(block)
     return digest.hexdigest()
-
-
-def provenance(files: Sequence[Path], dtype: torch.dtype) -> dict[str, str | None]:
-    """What identifies a network in a saved result."""
-    return {
-        "dtype": str(dtype).removeprefix("torch."),
-        "weights_sha256": file_sha256(files) if files else None,
-        "earmetrics": __version__,
-    }
 
 
 def read_config(path: Path, name: str = "config.json") -> dict[str, Any]:

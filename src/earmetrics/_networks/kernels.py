@@ -1,9 +1,11 @@
 """Matrix products, power spectra and attention, through the fastest kernel that torch has for the device.
 
-On x86, torch sends float32 products to MKL, which runs at half the speed of its own oneDNN kernels on AMD processors.
+On x86, torch sends float32 products to MKL. With AVX-512, its own oneDNN kernels are twice as fast on AMD processors.
+With AVX2 alone they are slower, and are not used.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 from typing import Any
@@ -12,6 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from earmetrics._utils.ragged import is_real
+
+_ONEDNN_WINS = "AVX512"
 _SHORTEST_ONEDNN_ATTENTION = 320
 _SCORE_BYTES_AT_ONCE = 5 * 2**20
 _SAFE_TOTAL = 2.0**90  # Within this factor of 1, a row's weights have neither overflowed nor lost digits that count.
@@ -30,7 +35,7 @@ def _onednn_pack(weight: Tensor) -> Tensor:
 @cache
 def _onednn_has(dtype: torch.dtype) -> bool:
     """These operators are private, so any release of torch may change them. They must first get a product right."""
-    if dtype not in (torch.float32, torch.bfloat16) or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+    if dtype not in (torch.float32, torch.bfloat16) or torch.backends.cpu.get_cpu_capability() != _ONEDNN_WINS:
         return False
     x = torch.linspace(-1, 1, 32, dtype=dtype, device="cpu").view(4, 8)
     weight, bias = x.flip(0), x[:, 0].contiguous()
@@ -60,7 +65,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool 
     if _suits_onednn(x) and not _needs_gradient(x, weight):
         return _onednn_linear(x, weight, bias, gelu)
     y = _PackedLinear.apply(x, weight, bias) if weight.is_mkldnn else F.linear(x, weight, bias)
-    return F.gelu(y) if gelu else y
+    if not gelu:
+        return y
+    return F.gelu(y) if y.requires_grad else torch.ops.aten.gelu_(y)
 
 
 def _needs_gradient(*tensors: Tensor) -> bool:
@@ -86,17 +93,18 @@ def power_of(spectrum: Tensor) -> Tensor:
     return real + imaginary
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Unmasked attention on (batch, tokens, heads, size), with weights in proportion to `2 ** (query . key)`."""
+def attention(query: Tensor, key: Tensor, value: Tensor, lengths: Sequence[int]) -> Tensor:
+    """Attention on (batch, tokens, heads, size) to each item's first keys, in proportion to `2 ** (query . key)`."""
     if _suits_onednn(query) and not _needs_gradient(query) and key.shape[1] >= _SHORTEST_ONEDNN_ATTENTION:
-        sums, totals = _weighted_sums(query, key, value)
+        sums, totals = _weighted_sums(query, key, value, lengths)
         if totals.min() > 1 / _SAFE_TOTAL and totals.max() < _SAFE_TOTAL:
             return sums.div_(totals)
+    mask = None if min(lengths) == key.shape[1] else is_real(lengths, key.shape[1], key.device)[:, None, None]
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value, scale=math.log(2)).transpose(1, 2)
+    return F.scaled_dot_product_attention(query, key, value, mask, scale=math.log(2)).transpose(1, 2)
 
 
-def _weighted_sums(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+def _weighted_sums(query: Tensor, key: Tensor, value: Tensor, lengths: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Attention's numerators and denominators.
 
     A slice of one head's scores fits the cache, so separate fast kernels beat the fused one. Softmax would also find
@@ -108,7 +116,7 @@ def _weighted_sums(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, T
     step = 2 if query.dtype == torch.bfloat16 else 1
     for item, first in product(range(query.shape[0]), range(0, query.shape[2], step)):
         heads = [x[item, :, first : first + step].transpose(0, 1) for x in (key, value, query, sums, totals)]
-        keys, values = (x.contiguous() for x in heads[:2])
+        keys, values = (x[:, : lengths[item]].contiguous() for x in heads[:2])
         for rows, row_sums, row_totals in zip(*(x.chunk(slices, 1) for x in heads[2:]), strict=True):
             weights = _products(rows.contiguous(), keys).exp2_()
             row_totals.copy_(weights.sum(2, keepdim=True))

@@ -1,33 +1,57 @@
-"""Keeps networks out of the module tree, loads them late, and shares them."""
+"""Keeps networks out of the module tree, loads them late, and shares them through one registry.
+
+Equal options on one device share one network, with the tokens that are cached for it, for as long as a metric that
+has used it lives, or until a function is called with another.
+"""
 
 import copy
+import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
 
+from earmetrics import __version__
 from earmetrics._audio.resampling import load_torchaudio
+from earmetrics._networks.checkpoints import file_sha256
 from earmetrics._utils.runtime import evaluating
+from earmetrics.checks import WeightsError
 
-CACHES: WeakSet = WeakSet()
-"""Everything that holds networks or embeddings for reuse. Each has a `clear` method."""
-_LOADED: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
+
+@dataclass
+class Loaded:
+    """A network, the SHA-256 of its weights as they were read, and the caches of its tokens."""
+
+    network: Any
+    sha256: str | None = None
+    caches: dict[Any, Any] = field(default_factory=dict)
+
+
+class _Registry(WeakValueDictionary[tuple, Loaded]):
+    lock = threading.RLock()
+    of_latest_call: Loaded | None = None
+
+
+_REGISTRY = _Registry()
 
 
 def clear_cache() -> None:
     """Release every loaded network and cached embedding. Metrics keep their data, and load again when updated."""
-    for cache in list(CACHES):
-        cache.clear()
+    with _REGISTRY.lock:
+        for loaded in list(_REGISTRY.values()):
+            loaded.network, loaded.caches = None, {}
+        _REGISTRY.clear()
 
 
 class SharedNetwork[NetworkT]:
-    """Equal options share one network, and a pickle holds only the options.
+    """Stands for a network by its options, which are all that a pickle holds.
 
-    A copy shares the network too, unless that is a user's model and the same `deepcopy` copies it as well.
+    A copy shares the network, unless that is a user's model and the same `deepcopy` copies it as well.
 
     Args:
         load: Makes the network from the options and a device.
@@ -37,9 +61,8 @@ class SharedNetwork[NetworkT]:
 
     def __init__(self, load: Callable[[Any, torch.device], NetworkT], options: Any, copy_id: int = 0) -> None:
         self._load, self._options, self._copy_id = load, options, copy_id
-        self._networks: dict[torch.device, NetworkT] = {}
+        self._loaded: dict[torch.device, Loaded] = {}
         self._memo: dict | None = None
-        CACHES.add(self)
 
     @property
     def options(self) -> Any:
@@ -59,28 +82,50 @@ class SharedNetwork[NetworkT]:
             self._copy_id = id(self._options.source)
 
     def get(self, device: torch.device) -> NetworkT:
-        if device not in self._networks:
-            is_users = callable(self.options.source)
-            self._networks = {device: self._load(self.options, device) if is_users else self._shared(device)}
-        return self._networks[device]
+        return self.loaded(device).network
 
-    def _shared(self, device: torch.device) -> NetworkT:
-        key = (self.options, device, _modified(Path(self.options.weights or self.options.source)))
-        network = _LOADED.get(key)
-        if network is None:
-            load_torchaudio()  # Its failure would otherwise come after the download, or from inside transformers.
-            with evaluating(device):
-                network = _LOADED[key] = self._load(self.options, device)
-        return network
+    def loaded(self, device: torch.device) -> Loaded:
+        loaded = self._loaded.get(device)
+        if loaded is None or loaded.network is None:
+            loaded = Loaded(self._load(self.options, device)) if callable(self.options.source) else self._shared(device)
+            if any(earlier.sha256 != loaded.sha256 for earlier in self._loaded.values()):
+                raise WeightsError("The weights on disk have changed since this metric loaded them. Make a new metric.")
+            self._loaded = {device: loaded}
+        return loaded
 
-    def clear(self) -> None:
-        self._networks = {}
+    def keep_for_next_call(self, device: torch.device) -> None:
+        """A function has no metric to hold its network."""
+        if not callable(self.options.source):
+            _REGISTRY.of_latest_call = self.loaded(device)
+
+    def provenance(self, device: torch.device) -> dict[str, str | None]:
+        """What identifies the network in a saved result."""
+        loaded = next(iter(self._loaded.values()), None) or self.loaded(device)
+        dtype = str(self.options.dtype).removeprefix("torch.")
+        return {"dtype": dtype, "weights_sha256": loaded.sha256, "earmetrics": __version__}
+
+    def _shared(self, device: torch.device) -> Loaded:
+        path = Path(self.options.weights or self.options.source)
+        before = _modified(path)
+        key = self.options, device, *before.items()
+        with _REGISTRY.lock:
+            if (loaded := _REGISTRY.get(key)) is None:
+                load_torchaudio()  # Its failure would otherwise come after the download, or from inside transformers.
+                with evaluating(device):
+                    network: Any = self._load(self.options, device)
+                loaded = Loaded(network, file_sha256(network.files) if network.files else None)
+                after = _modified(path)
+                if any(before.get(file) != after.get(file) for file in network.files):
+                    raise WeightsError(f"{path} was written to while it was loaded. Try again when it is whole.")
+                _REGISTRY[key] = loaded
+        return loaded
 
     def __deepcopy__(self, memo: dict) -> SharedNetwork[NetworkT]:
-        if not callable(self.options.source):
-            return self
         twin = SharedNetwork(self._load, self.options, self.copy_id)
-        twin._memo = memo
+        if callable(self.options.source):
+            twin._memo = memo
+        else:
+            twin._loaded = self._loaded
         return twin
 
     def __reduce__(self) -> tuple:
@@ -98,6 +143,7 @@ def _modules_of(source: Any) -> Iterator[nn.Module]:
             yield from part.modules()
 
 
-def _modified(path: Path) -> tuple[int, ...]:
-    """Tells a checkpoint from the one that was saved to the same place before it."""
-    return tuple(file.stat().st_mtime_ns for file in (path, *sorted(path.glob("*"))) if file.exists())
+def _modified(path: Path) -> dict[Path, int]:
+    """Tells a checkpoint from the one that was saved to the same place before it. Jukebox's lie in sub-folders."""
+    files = (path, *sorted(path.glob("*")), *sorted(path.glob("*/*.pth.tar"))) if path.is_absolute() else ()
+    return {file: file.stat().st_mtime_ns for file in files if file.is_file()}

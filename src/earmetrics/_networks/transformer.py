@@ -1,13 +1,12 @@
 """The one transformer encoder behind AST, ATST-Frame, Whisper, wav2vec 2.0, HuBERT and TiTok.
 
-Sequences lie end to end in one (tokens, width) matrix, so that clips of any lengths share the matrix products and
-nothing is padded. Only those products run in the network's dtype; the residual stream stays float32.
+Sequences lie end to end in one (tokens, width) matrix, so that clips of any lengths share the matrix products, and
+only attention sees padding. Only those products run in the network's dtype; the residual stream stays float32.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from earmetrics._networks.checkpoints import Checkpoint
 from earmetrics._networks.kernels import attention, linear, pack_weight
+from earmetrics._utils.ragged import padded, spans, unpadded
 
 
 class Linear:
@@ -67,18 +67,23 @@ class _Block:
             tensor[:width] *= (width // heads) ** -0.5 / math.log(2)  # `attention` takes powers of two.
         self.qkv = Linear(weight, bias, dtype)
 
-    def attend(self, x: Tensor, lengths: Sequence[int], queries: Sequence[slice]) -> Tensor:
+    def attend(self, x: Tensor, lengths: Sequence[int], queries: Sequence[slice] | None) -> Tensor:
+        """Attention's output for each sequence's rows `queries`, or for all."""
         qkv = self.qkv(x).unflatten(1, (3, self.heads, -1))
-        results, start = [], 0
-        for (length, wanted), alike in groupby(zip(lengths, queries, strict=True)):
-            stop = start + length * len(list(alike))
-            query, key, value = qkv[start:stop].unflatten(0, (-1, length)).unbind(2)
-            results.append(attention(query[:, wanted], key, value).reshape(-1, x.shape[1]))
-            start = stop
-        return self.projection(results[0] if len(results) == 1 else torch.cat(results)).float()
+        is_even = min(lengths) == max(lengths)
+        query, key, value = (qkv.unflatten(0, (len(lengths), -1)) if is_even else padded(qkv.split(lengths))).unbind(2)
+        counts = lengths
+        if queries:
+            rows = spans(qkv[:, 0], lengths, queries)
+            query, counts = padded(rows), [sequence.shape[0] for sequence in rows]
+        return self.projection(_packed(attention(query, key, value, lengths).flatten(2), counts))
 
     def transform(self, x: Tensor) -> Tensor:
-        return self.contract(self.expand(x, gelu=True)).float()
+        return self.contract(self.expand(x, gelu=True))
+
+
+def _packed(batch: Tensor, lengths: Sequence[int]) -> Tensor:
+    return batch.flatten(0, 1) if min(lengths) == batch.shape[1] else torch.cat(list(unpadded(batch, lengths)))
 
 
 class Transformer:
@@ -97,32 +102,30 @@ class Transformer:
     ) -> None:
         self.depth, self.pre_norm = checkpoint.count(prefix), pre_norm
         self.blocks = [_Block(checkpoint, f"{prefix}.{k}.", names, heads, eps, dtype) for k in range(self.depth)]
+        self.values_per_token = len(checkpoint[f"{prefix}.0.{names.expand}.weight"])
 
-    def run(self, sequences: Sequence[Tensor], keep: Sequence[slice], depth: int) -> Iterator[list[Tensor]]:
-        """Yield the rows `keep` of each sequence after each of the first `depth` blocks."""
-        lengths = [len(sequence) for sequence in sequences]
-        everything = [slice(None)] * len(lengths)
-
-        def kept(x: Tensor) -> list[Tensor]:
-            return [sequence[rows] for sequence, rows in zip(x.split(lengths), keep, strict=True)]
-
-        x = torch.cat(list(sequences)).float()
+    def run(
+        self, batch: Tensor, lengths: Sequence[int], keep: Sequence[slice], depth: int
+    ) -> Iterator[Sequence[Tensor]]:
+        """Yield the rows `keep` of each sequence of a padded batch, after each of the first `depth` blocks."""
+        x = _packed(batch, lengths).float()
         for number, block in enumerate(self.blocks[:depth], 1):
             # Nothing attends to the last block's output, so it computes only the rows that are wanted.
             last = number == depth
-            attended = block.attend(block.norm1(x) if self.pre_norm else x, lengths, keep if last else everything)
+            attended = block.attend(block.norm1(x) if self.pre_norm else x, lengths, keep if last else None)
             if last:
-                rows = kept(x)
-                x, lengths, keep = torch.cat(rows), [len(sequence) for sequence in rows], everything
+                rows = spans(x, lengths, keep)
+                x, lengths, keep = torch.cat(list(rows)), [row.shape[0] for row in rows], [slice(None)] * len(rows)
             if self.pre_norm:
-                x = attended.add_(x)
-                x = block.transform(block.norm2(x)).add_(x)
+                x = x + attended
+                x = x + block.transform(block.norm2(x))
             else:
-                x = block.norm1(attended.add_(x))
-                x = block.norm2(block.transform(x).add_(x))
-            yield kept(x)
+                x = block.norm1(x + attended)
+                x = block.norm2(x + block.transform(x))
+            yield spans(x, lengths, keep)
 
     def last(self, batch: Tensor, keep: slice) -> Tensor:
         """The final block's output for a (batch, tokens, width) tensor."""
-        (states,) = deque(self.run(batch.unbind(), [keep] * len(batch), self.depth), maxlen=1)
-        return torch.stack(states)
+        count, length, _ = batch.shape
+        (states,) = deque(self.run(batch, [length] * count, [keep] * count, self.depth), maxlen=1)
+        return padded(states)

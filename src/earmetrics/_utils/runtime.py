@@ -12,6 +12,9 @@ import torch
 
 from earmetrics._utils.precision import full_precision
 
+MODEL_LOCK = threading.RLock()
+"""Held while a model has our hooks or modes, which another thread's call would see."""
+
 
 @contextmanager
 def evaluating(device: torch.device, gradients: bool = False) -> Iterator[None]:

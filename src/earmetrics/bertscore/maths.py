@@ -1,7 +1,8 @@
 """The scoring of AudioBERTScore, on tokens."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Literal, NamedTuple
 
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor
 
 from earmetrics._networks.kernels import linear
 from earmetrics._utils.precision import full_precision
+from earmetrics._utils.ragged import budget
 from earmetrics._utils.runtime import as_tensor, check_finite, float64_device
 from earmetrics.checks import check_choice, check_number
+from earmetrics.extractors.base import Tokens
 
 Arithmetic = Literal["exact", "reference"]
 
-_CPU_TILE, _ACCELERATOR_TILE = 1280, 8192
+_COPIES = 4  # Of a tile of cosines, which a p-norm holds at once.
+_PADDING = -4.0  # Added to the cosines of padding, which then never match.
 _INFINITE_P = 1e9  # From here on the p-norm is the maximum to float32's last digit.
 _SMALLEST_COSINE = 1e-30
 
@@ -29,7 +33,7 @@ class Scores(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """For each token of one side: its best cosine (..., tokens), and its p-norms (..., powers, tokens)."""
+    """For each token of one side: its best cosine (pairs, tokens), and its p-norms (pairs, powers, tokens)."""
 
     best: Tensor
     norms: Tensor
@@ -43,7 +47,7 @@ def bert_score(
     lam: float = -3.5,
     arithmetic: Arithmetic = "exact",
 ) -> Scores:
-    """Score pairs of token sequences as Kishi et al. do. Exact arithmetic is differentiable.
+    """Score pairs of token sequences as in Kishi et al., "AudioBERTScore". Exact arithmetic is differentiable.
 
     Each token gets `lam * max + (1 - lam) * p-norm` of its cosines with the other side's tokens. Precision is the
     mean over generated tokens and recall the mean over reference tokens.
@@ -58,6 +62,9 @@ def bert_score(
     Returns:
         Scalars for one pair, or (batch,) tensors. They are float32, or float64 for float64 tokens.
 
+    Raises:
+        ValueError: For an option out of range, or tokens that are misshapen, empty or not finite.
+
     Examples:
         >>> import torch
         >>> scores = bert_score(torch.eye(2)[:1], torch.eye(2), lam=1.0)
@@ -68,13 +75,11 @@ def bert_score(
     preds, target = _checked_tokens(as_tensor(preds_tokens), as_tensor(target_tokens))
     powers = needed_powers(p, lam)
     with full_precision(preds.device):
-        if preds.ndim == 2:
-            terms = score_terms(unit_length(preds), unit_length(target), powers, arithmetic)
-        else:
-            step = max(1, _tile(preds.device) ** 2 // (4 * preds.shape[1] * target.shape[1]))
-            chunks = zip(preds.split(step), target.split(step), strict=True)
-            terms = torch.cat([score_terms(unit_length(a), unit_length(b), powers, arithmetic) for a, b in chunks])
-        return mix_terms(terms[..., 0, :], lam, arithmetic)
+        step = max(1, budget(preds.device) // (_COPIES * preds.shape[-2] * target.shape[-2]))
+        sides = (x.reshape(-1, *x.shape[-2:]).split(step) for x in (preds, target))
+        pairs = ([Tokens(x, x.new_ones(x.shape[:2]), [x.shape[1]]) for x in pair] for pair in zip(*sides, strict=True))
+        terms = torch.cat([score_terms(a, b, powers, arithmetic) for a, b in pairs])
+        return mix_terms(terms[:, :, 0].view(*preds.shape[:-2], 2, 2), lam, arithmetic)
 
 
 def check_scoring(p: float, lam: float, arithmetic: str) -> None:
@@ -95,24 +100,21 @@ def unit_length(tokens: Tensor) -> Tensor:
     return F.normalize(tokens / largest.masked_fill(largest == 0, 1), dim=-1, eps=0.5)
 
 
-def score_terms(
-    preds: Tensor,
-    target: Tensor,
-    powers: Sequence[float],
-    arithmetic: Arithmetic,
-    importance: Callable[[Tensor], Tensor | None] = lambda _: None,
-) -> Tensor:
-    """The means that give the scores of unit-length tokens for any `lam`, as (..., side, power, term).
+def pair_size(tokens: int, dim: int) -> int:
+    """The values that scoring holds for a pair whose longer clip has so many tokens."""
+    return tokens * max(_COPIES * tokens, dim)
 
-    The sides are generated and reference. The terms are the best cosine and the p-norm. `importance` may weight the
-    tokens, as inverse document frequency does in BERTScore.
+
+def score_terms(preds: Tokens, target: Tokens, powers: Sequence[float], arithmetic: Arithmetic) -> Tensor:
+    """The weighted means that give the scores for any `lam`, as (pairs, side, power, term).
+
+    The sides are generated and reference. The terms are the best cosine and the p-norm.
     """
     sides = []
     for tokens, (best, norms) in zip((preds, target), match_tokens(preds, target, powers, arithmetic), strict=True):
-        terms = torch.stack(torch.broadcast_tensors(best.unsqueeze(-2), norms), -2)
-        weights = importance(tokens)
-        sides.append(terms.mean(-1) if weights is None else (terms * weights).sum(-1) / weights.sum())
-    return torch.stack(sides, -3)
+        terms, weights = torch.stack([best[:, None].expand_as(norms), norms], 2), tokens.weights[:, None, None]
+        sides.append((terms * weights).sum(3) / weights.sum(3))
+    return torch.stack(sides, 1)
 
 
 def mix_terms(terms: Tensor, lam: float, arithmetic: Arithmetic, contrast: float = 1) -> Scores:
@@ -129,33 +131,49 @@ def mix_terms(terms: Tensor, lam: float, arithmetic: Arithmetic, contrast: float
     return Scores(precision, recall, f1.masked_fill(undefined, 0))
 
 
-def match_tokens(
-    preds: Tensor, target: Tensor, powers: Sequence[float], arithmetic: Arithmetic
-) -> tuple[Matches, Matches]:
-    """Match unit-length tokens both ways, holding one tile of the cosine matrix at a time."""
+def match_tokens(preds: Tokens, target: Tokens, powers: Sequence[float], arithmetic: Arithmetic) -> list[Matches]:
+    """Match tokens both ways, holding one tile of the cosine matrices at a time."""
     finite = [p for p in powers if p < _INFINITE_P]
     norm = _ReferenceNorm if arithmetic == "reference" else _ExactNorm
     # For each side and each block of its tokens: the best cosines so far, then a sum of powers for each p.
     totals: list[dict[int, list[Tensor]]] = [{}, {}]
     merges = [torch.maximum, *[norm.add] * len(finite)]
-    for row, rows in enumerate(preds.split(_tile(preds.device), -2)):
-        for column, columns in enumerate(target.split(_tile(preds.device), -2)):
-            cosines = _cosines(rows, columns)
-            logs = norm.prepare(cosines) if finite else cosines
-            sums = [norm.sums(logs, p) for p in finite]
-            for side, block in enumerate((row, column)):
-                found = [cosines.amax(-1 - side), *(both[side] for both in sums)]
-                if earlier := totals[side].get(block):
-                    found = [merge(new, old) for merge, new, old in zip(merges, found, earlier, strict=True)]
-                totals[side][block] = found
+    for blocks, cosines in cosine_tiles(preds, target):
+        logs = norm.prepare(cosines) if finite else cosines
+        sums = [norm.sums(logs, p) for p in finite]
+        for side, block in enumerate(blocks):
+            found = [cosines.amax(-1 - side), *(both[side] for both in sums)]
+            if earlier := totals[side].get(block):
+                found = [merge(new, old) for merge, new, old in zip(merges, found, earlier, strict=True)]
+            totals[side][block] = found
 
-    def finish(side: int, others: int) -> Matches:
-        best, *sums = (torch.cat(blocks, -1) for blocks in zip(*totals[side].values(), strict=True))
-        norms = {p: norm.root(total, others, p).to(best) for p, total in zip(finite, sums, strict=True)}
-        stacked = torch.stack([norms.get(p, best) for p in powers], -2)
-        return Matches(best, stacked * (best > 0).unsqueeze(-2))
+    def finish(side: int, others: Tokens) -> Matches:
+        best, *sums = (torch.cat(blocks, 1) for blocks in zip(*totals[side].values(), strict=True))
+        norms = {
+            p: norm.root(total, (others.weights != 0).sum(1, keepdim=True).to(total), p).to(best)
+            for p, total in zip(finite, sums, strict=True)
+        }
+        return Matches(best, torch.stack([norms.get(p, best) for p in powers], 1) * (best > 0)[:, None])
 
-    return finish(0, target.shape[-2]), finish(1, preds.shape[-2])
+    return [finish(0, target), finish(1, preds)]
+
+
+def cosine_tiles(preds: Tokens, target: Tokens) -> Iterator[tuple[tuple[int, int], Tensor]]:
+    """Each tile's row and column among the tiles, and its (pairs, rows, columns) cosines."""
+    size = math.isqrt(budget(preds.values.device) // _COPIES)
+    sides = []
+    for values, weights, counts in (preds, target):
+        blocks = unit_length(values).split(size, 1)
+        has_padding = min(counts) < values.shape[1]
+        marks = ((weights == 0) * _PADDING).split(size, 1) if has_padding else [None] * len(blocks)
+        sides.append(list(enumerate(zip(blocks, marks, strict=True))))
+    for (row, (rows, row_marks)), (column, (columns, column_marks)) in product(*sides):
+        cosines = linear(rows, columns[0]) if len(columns) == 1 else rows @ columns.mT
+        if row_marks is not None:
+            cosines += row_marks[:, :, None]
+        if column_marks is not None:
+            cosines += column_marks[:, None]
+        yield (row, column), cosines
 
 
 class _ExactNorm:
@@ -178,8 +196,8 @@ class _ExactNorm:
         return sums
 
     @staticmethod
-    def root(total: Tensor, count: int, p: float) -> Tensor:
-        return ((total - math.log(count)) / p).exp()
+    def root(total: Tensor, count: Tensor, p: float) -> Tensor:
+        return ((total - count.log()) / p).exp()
 
 
 class _ReferenceNorm:
@@ -198,18 +216,8 @@ class _ReferenceNorm:
         return [steps.sum(-1), steps.sum(-2)]
 
     @staticmethod
-    def root(total: Tensor, count: int, p: float) -> Tensor:
+    def root(total: Tensor, count: Tensor, p: float) -> Tensor:
         return ((total / count).round() * 2.0**-149) ** (1 / p)
-
-
-def _cosines(rows: Tensor, columns: Tensor) -> Tensor:
-    if columns.shape[:-2].numel() == 1:
-        return linear(rows, columns.reshape(columns.shape[-2:]))
-    return rows @ columns.mT
-
-
-def _tile(device: torch.device) -> int:
-    return _CPU_TILE if device.type == "cpu" else _ACCELERATOR_TILE
 
 
 def _checked_tokens(preds: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,20 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Hashable, Sequence
+from itertools import batched
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths, NamedClip, split_batch
-from earmetrics._audio.clips import Mono
-from earmetrics._networks.checkpoints import provenance
+from earmetrics._utils.ragged import in_order, slices
 from earmetrics._utils.runtime import evaluating
-from earmetrics.bertscore.maths import Arithmetic, check_scoring, mix_terms, needed_powers, score_terms, unit_length
-from earmetrics.extractors.base import ExtractorOptions, Preset
-from earmetrics.extractors.cache import as_number, fingerprints
-from earmetrics.extractors.embedding import Embedder, SampleRates, chunks, overflow_error, split_by_samples
+from earmetrics.bertscore.maths import Arithmetic, check_scoring, mix_terms, needed_powers, pair_size, score_terms
+from earmetrics.extractors.base import ExtractorOptions, Preset, check_widths
+from earmetrics.extractors.embedding import Embedded, Embedder, SampleRates, key_of, overflow_error, stacked
 
 
 class Scoring(NamedTuple):
@@ -68,7 +67,7 @@ class Scorer:
             "extractor": getattr(source, "__name__", type(source).__name__) if callable(source) else source,
             **scoring._replace(p=scoring.p if math.isfinite(scoring.p) else "inf")._asdict(),
             "score_padding": options.score_padding,
-            **provenance(self.network.get(device).files, options.dtype),
+            **self.network.provenance(device),
         }
 
     def pair_up(
@@ -82,72 +81,41 @@ class Scorer:
 
     def __call__(
         self, generated: Sequence[NamedClip], references: Sequence[NamedClip], device: torch.device
-    ) -> tuple[Tensor, list[int]]:
-        """Precision, recall and F1 of each pair of `pair_up`, as (pairs, 3), and a number for each one's reference."""
+    ) -> tuple[Tensor, list[tuple[bytes, ...]]]:
+        """Precision, recall and F1 of each pair of `pair_up`, as (pairs, 3), and the digests of each one's clips."""
         if not generated:
             return torch.empty(0, 3, dtype=torch.float32, device=device), []
-        self.embedder.start_batch(device)
-        parts = []
-        numbers: list[int] = []
-        with evaluating(device, gradients=True):  # Each step would otherwise set torch's precision and restore it.
-            for named in chunks(list(zip(generated, references, strict=True)), device):
-                loaded = self.embedder.load([clip for pair in named for clip in pair], device)
-                pairs = list(map(self.embedder.unpadded, loaded[::2], loaded[1::2], strict=True))
-                keys, reference_keys = pair_fingerprints(pairs, loaded[1::2])
-                parts.append(self.score(pairs, keys, device, kept=keys[1::2]))
-                numbers += map(as_number, reference_keys)
-        scores = torch.cat(parts)
+        embedder, parts = self.embedder, []
+        digests: list[tuple[bytes, ...]] = []
+        at_hand: dict[Hashable, Embedded] = {}
+        with evaluating(device, gradients=True), embedder.new_batch(device):
+            for read in embedder.read(zip(generated, references, strict=True), device):
+                clips = [clip for pair in batched(read, 2, strict=True) for clip in embedder.unpadded(pair, device)]
+                tokens = embedder.tokens(clips, device, clips[1::2], at_hand)
+                parts.append(self.score(list(batched(tokens, 2, strict=True)), device))
+                digests += batched((clip.digest for clip in clips), 2, strict=True)
+                at_hand = {key_of(clips[-1]): tokens[-1]}  # A long reference may go on into the next pairs.
+                del tokens
+            scores = torch.cat(parts)
         finite = scores[:, :2].isfinite().all(1).tolist()
         if not all(finite):
             raise overflow_error(generated[finite.index(False)].label, references[finite.index(False)].label)
-        return scores, numbers
+        return scores, digests
 
-    def score(
-        self, pairs: Sequence[Sequence[Tensor]], keys: Sequence[bytes], device: torch.device, kept: Collection[bytes]
-    ) -> Tensor:
-        """(pairs, 3) for unpadded pairs and their clips' fingerprints. A pair that overflowed the network is NaN."""
-        clips = [clip for pair in pairs for clip in pair]
-        # Equal clips share their tokens, unless each is owed a gradient of its own.
-        keys = [
-            key + b"%d" % k if clip.requires_grad else key
-            for k, (clip, key) in enumerate(zip(clips, keys, strict=True))
-        ]
-        tokens: dict[bytes, Tensor] = {}
-        scores = []
-        for part in split_by_samples([len(generated) + len(reference) for generated, reference in pairs]):
-            wanted = {keys[k]: clips[k] for k in range(2 * part.start, 2 * part.stop)}
-            tokens = {key: tokens[key] for key in wanted if key in tokens}
-            missing = {key: clip for key, clip in wanted.items() if key not in tokens}
-            tokens |= self.embedder.tokens(missing, device, kept)
-            scores.append(self.score_tokens([(tokens[keys[2 * k]], tokens[keys[2 * k + 1]]) for k in part], device))
-        return torch.cat(scores)
-
-    def score_tokens(self, pairs: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> Tensor:
-        """(pairs, 3) for pairs of the extractor's tokens."""
-        extractor, (_, p, lam, arithmetic) = self.network.get(device), self.scoring(device)
-        gradients = any(tokens.requires_grad for pair in pairs for tokens in pair)
+    def score(self, pairs: Sequence[Sequence[Embedded]], device: torch.device) -> Tensor:
+        """(pairs, 3) for pairs of tokens. A pair that overflowed the network is NaN."""
+        _, p, lam, arithmetic = self.scoring(device)
+        gradients = any(tokens.values.requires_grad for pair in pairs for tokens in pair)
         if gradients and arithmetic == "reference" and lam != 1:
             raise ValueError("No gradient can pass through `arithmetic='reference'`. Detach the audio, or use 'exact'.")
         with evaluating(device, gradients):
-            powers = needed_powers(p, lam)
-            terms = [
-                score_terms(unit_length(a), unit_length(b), powers, arithmetic, extractor.importance) for a, b in pairs
-            ]
-            return torch.stack(mix_terms(torch.stack(terms)[:, :, 0], lam, arithmetic, extractor.preset.contrast), 1)
+            terms = self.terms(pairs, needed_powers(p, lam))[:, :, 0]
+            return torch.stack(mix_terms(terms, lam, arithmetic, self.network.get(device).preset.contrast), 1)
 
-
-def pair_fingerprints(pairs: Sequence[Sequence[Tensor]], references: Sequence[Mono]) -> tuple[list[bytes], list[bytes]]:
-    """Those of the unpadded pairs' clips in turn, and those of the references themselves.
-
-    A reference's is the same in every pair, although its partners decide how many of its final zeros are scored.
-    """
-    clips = [clip for pair in pairs for clip in pair]
-    places = []
-    for number, reference in enumerate(references):
-        place = 2 * number + 1
-        if len(clips[place]) != reference.end:
-            place = len(clips)
-            clips.append(reference.samples[: max(reference.end, 1)])
-        places.append(place)
-    keys = fingerprints(clips)
-    return keys[: 2 * len(pairs)], [keys[place] for place in places]
+    def terms(self, pairs: Sequence[Sequence[Embedded]], powers: Sequence[float]) -> Tensor:
+        """The `score_terms` of pairs of any lengths."""
+        check_widths(tokens.values for pair in pairs for tokens in pair)
+        sizes = [pair_size(*max(tokens.values.shape for tokens in pair)) for pair in pairs]
+        parts = list(slices(sizes, pairs[0][0].values.device))
+        sides = (map(stacked, zip(*(pairs[index] for index in part), strict=True)) for part in parts)
+        return in_order(parts, [score_terms(preds, target, powers, self.arithmetic) for preds, target in sides])

@@ -12,10 +12,10 @@ from earmetrics._audio.batches import Clip, device_of
 from earmetrics._utils.plotting import axes
 from earmetrics._utils.results import Result
 from earmetrics._utils.runtime import evaluating
-from earmetrics.bertscore.maths import Arithmetic, match_tokens, unit_length
+from earmetrics.bertscore.maths import Arithmetic, match_tokens
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
-from earmetrics.extractors.embedding import SampleRates, check_features
+from earmetrics.extractors.embedding import SampleRates, check_finite_tokens, stacked
 from earmetrics.extractors.table import Source
 
 
@@ -69,19 +69,19 @@ def similarity_timeline(
 
 
 def timeline(scorer: Scorer, preds: Clip, target: Clip, device: torch.device) -> Timeline:
-    (generated,), (reference,) = scorer.pair_up([preds], [target])
-    with torch.no_grad():
-        clips = scorer.embedder.unpadded(*scorer.embedder.load([generated, reference], device))
-    network, layer = scorer.network.get(device), scorer.embedder.layer(device)
+    embedder, network = scorer.embedder, scorer.network.get(device)
+    layer = embedder.layer(device)
     step = None if layer is None else network.step_at(layer)
     curves = []
     with evaluating(device):
-        tokens = scorer.embedder.run(clips, device)
-        check_features(tokens, [generated, reference])
-        preds_tokens, target_tokens = map(unit_length, tokens)
-        for clip, matches in zip(clips, match_tokens(preds_tokens, target_tokens, [math.inf], "exact"), strict=True):
+        (read,) = embedder.read(zip(*scorer.pair_up([preds], [target]), strict=True), device)
+        clips = embedder.unpadded(read, device)
+        tokens = embedder.tokens(clips, device)
+        check_finite_tokens(tokens, clips)
+        sides = match_tokens(stacked(tokens[:1]), stacked(tokens[1:]), [math.inf], "exact")
+        for clip, matches in zip(clips, sides, strict=True):
             curve = matches.best.view(-1, network.tokens_per_step).mean(1)[network.lead_steps :].cpu()
             if step and network.audio_format.sample_rate:  # AST's padding is no moment of the clip.
-                curve = curve[: math.ceil(len(clip) / round(network.audio_format.sample_rate * step))]
+                curve = curve[: math.ceil(clip.length / round(network.audio_format.sample_rate * step))]
             curves.append(curve)
     return Timeline(curves[0], curves[1], step)

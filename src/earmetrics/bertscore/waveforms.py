@@ -1,7 +1,6 @@
 """AudioBERTScore of audio, as a function."""
 
 import os
-import weakref
 
 import torch
 
@@ -11,8 +10,6 @@ from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.embedding import SampleRates
 from earmetrics.extractors.table import Source
-
-_latest: dict[tuple, Scorer] = {}
 
 
 def audio_bert_score(
@@ -32,7 +29,7 @@ def audio_bert_score(
     score_padding: bool | None = None,
     cache_mb: float = 512,
 ) -> Scores:
-    """Score each pair of generated and reference audio, on the device of `preds`.
+    """Score each pair of generated and reference audio, on the device of `preds` (Kishi et al., "AudioBERTScore").
 
     `1 - f1` is a loss: gradients reach audio that requires them, and never the network. An extractor that cannot pass
     them raises.
@@ -49,6 +46,10 @@ def audio_bert_score(
     Returns:
         Precision, recall and F1, each of shape (pairs,).
 
+    Raises:
+        ValueError: For a bad option or clip, which it names.
+        WeightsError: If the network cannot be downloaded or read.
+
     Examples:
         >>> import torch
         >>> clips = torch.randn(2, 1600)
@@ -58,10 +59,6 @@ def audio_bert_score(
     options = ExtractorOptions(extractor, weights, dtype, score_padding)
     scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
     device = device_of(preds)
-    if not callable(extractor):
-        key = weakref.ref(scorer.network.get(device)), *scorer.settings.values(), cache_mb
-        scorer = _latest.get(key, scorer)
-        _latest.clear()
-        _latest[key] = scorer
+    scorer.network.keep_for_next_call(device)
     scores, _ = scorer(*scorer.pair_up(preds, target, preds_lengths, target_lengths), device)
     return Scores(*scores.unbind(1))

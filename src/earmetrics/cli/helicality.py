@@ -73,7 +73,7 @@ class _Sound(NamedTuple):
     """`play` gives a metric the notes, and returns the files that it left out."""
 
     name: str
-    play: Callable[[earmetrics.Helicality], list[Path]]
+    play: Callable[..., list[Path]]
 
 
 @reporting

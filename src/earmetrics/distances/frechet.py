@@ -14,12 +14,18 @@ _ROWS_AT_ONCE, _COLUMN_BLOCKS = 4096, 4
 def frechet_distance(preds: Tensor, target: Tensor) -> Tensor:
     """`|mean1 - mean2|^2 + trace(C1 + C2 - 2 (C1 C2)^(1/2))`, with unbiased covariances, computed in float64.
 
+    It is that of Kilgour, Zuluaga, Roblek and Sharifi, "Fréchet Audio Distance".
+
     Args:
         preds: (items, dim) embeddings. There may be fewer items than dimensions.
         target: Likewise, of any number.
 
     Returns:
         A float32 scalar, without a gradient. Lower is closer.
+
+    Raises:
+        ValueError: For embeddings that are misshapen or not finite.
+        NotEnoughDataError: If a side has fewer than two.
 
     Examples:
         >>> points = torch.tensor([[0.0, 0.0], [1.0, 1.0]])
@@ -54,6 +60,18 @@ def _moments_of_each(sets: list[Tensor]) -> Tensor:
                     block = slice(start, start + step)
                     upper[block, start:].addmm_(extended[:, block].T, extended[:, start:])
     return sums
+
+
+def rows_with(sums: Tensor) -> Tensor:
+    """Rows that have these `moments`, for a saved state that holds only those."""
+    if (count := int(sums[0, 0])) < 2:
+        return sums[:count, 1:]
+    mean, covariance = _gaussian(sums)
+    variances, axes = (part[..., -(count - 1) :] for part in torch.linalg.eigh(covariance))
+    # These cosines are orthogonal to each other and to a constant.
+    cycles = torch.arange(1, len(variances) + 1, dtype=torch.float64)
+    cosines = (torch.outer(torch.arange(count, dtype=torch.float64) + 0.5, cycles) * torch.pi / count).cos()
+    return mean + cosines * (2 * (count - 1) / count * variances.clamp(min=0)).sqrt() @ axes.T
 
 
 def distance_between(preds: Tensor, target: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from earmetrics._audio.clips import AudioFormat
 from earmetrics._networks.checkpoints import Checkpoint, from_hub, read_config, read_preprocessing
 from earmetrics._networks.kernels import linear, power_of
 from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
+from earmetrics._utils.ragged import is_real, padded
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.base import ExtractorOptions, TransformerExtractor, Window, window_starts
 
@@ -104,25 +105,24 @@ class AST(TransformerExtractor):
         span, size = self._span(steps), _SPECIAL_TOKENS + steps * self.tokens_per_step
         length = frames if frames > self.frames else span
         for start, new in window_starts(length, span, steps * self.time_stride, self.time_stride):
-            data = clip[start * self.hop : (start + span - 1) * self.hop + self.frame]
+            data = clip[start * self.hop : (start + span - 1) * self.hop + self.frame] if length > span else clip
             yield Window(data, size, slice(size - (new or steps) * self.tokens_per_step, None))
 
-    def log_mels(self, waveforms: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Kaldi's filter bank, as (frames, bands) for each waveform, in one transform."""
-        framed = [waveform.unfold(0, self.frame, self.hop) for waveform in waveforms]
-        frames = torch.cat(framed)
-        frames -= frames.mean(1, keepdim=True)
-        frames -= 0.97 * torch.cat([frames[:, :1], frames[:, :-1]], 1)
+    def log_mels(self, waveforms: Tensor) -> Tensor:
+        """Kaldi's filter bank, as (clips, frames, bands)."""
+        frames = waveforms.unfold(1, self.frame, self.hop)
+        frames = frames - frames.mean(2, keepdim=True)
+        frames = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], 2)
         energies = linear(power_of(torch.fft.rfft(frames * self.taper, self.fft)), self.mel)
-        return energies.clamp(min=torch.finfo(torch.float32).eps).log().split([len(f) for f in framed])
+        return energies.clamp(min=torch.finfo(torch.float32).eps).log()
 
-    def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
-        patches = []
-        for window, mel in zip(windows, self.log_mels([window.data for window in windows]), strict=True):
-            span = self._span((window.size - _SPECIAL_TOKENS) // self.tokens_per_step)
-            # The published metric pads before it normalises, so padding is not silence.
-            mel = (F.pad(mel, (0, 0, 0, span - len(mel))) - self.mean) / self.scale
-            grid = mel.unfold(1, _PATCH, self.band_stride).unfold(0, _PATCH, self.time_stride)
-            patches.append(grid.reshape(-1, _PATCH * _PATCH))
-        embedded = self.patch(torch.cat(patches)).split([len(rows) for rows in patches])
-        return [torch.cat([self.special, rows + self.positions[: len(rows)]]) for rows in embedded]
+    def front_end(self, windows: Sequence[Window]) -> Tensor:
+        mel = self.log_mels(padded([window.data for window in windows]))
+        frames = [1 + (len(window.data) - self.frame) // self.hop for window in windows]
+        mel = mel * is_real(frames, mel.shape[1], self.device)[..., None]
+        span = self._span((max(window.size for window in windows) - _SPECIAL_TOKENS) // self.tokens_per_step)
+        # The published metric pads before it normalises, so padding is not silence.
+        mel = (F.pad(mel, (0, 0, 0, span - mel.shape[1])) - self.mean) / self.scale
+        grid = mel.unfold(2, _PATCH, self.band_stride).unfold(1, _PATCH, self.time_stride)
+        patches = self.patch(grid.reshape(len(windows), -1, _PATCH * _PATCH))
+        return torch.cat([self.special.expand(len(windows), -1, -1), patches + self.positions[: patches.shape[1]]], 1)

@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.clips import AudioFormat, Batch
 from earmetrics._networks.checkpoints import Checkpoint, from_url
 from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
-from earmetrics.extractors.base import Emit, ExtractorOptions, Layer, TransformerExtractor, Window
+from earmetrics._utils.ragged import is_real, padded, unpadded
+from earmetrics.extractors.base import ExtractorOptions, TransformerExtractor, Window
 from earmetrics.extractors.mel import MelPower
 
 _URL = "https://drive.usercontent.google.com/download?id=1bGJSZWlAIIJ6GL5Id5dW0PTB72DL-QDQ&export=download&confirm=t"
@@ -37,18 +38,19 @@ class ATSTFrame(TransformerExtractor):
         self.positions = checkpoint["pos_embed"][0, 1:]
         heads = self.positions.shape[1] // 64
         self.transformer = Transformer(checkpoint, "blocks", BlockNames(), heads=heads, eps=1e-6, dtype=dtype)
-        self.frame_norm = LayerNorm(checkpoint, "norm_frame", 1e-6)
+        self.every_norm = LayerNorm(checkpoint, "norm_frame", 1e-6)
+
+    def inputs(self, batch: Batch) -> Sequence[Tensor]:
+        frames = [1 + length // MelPower.HOP for length in batch.lengths]
+        power = self.mel(batch.samples.flatten(1), batch.lengths)
+        decibels = 10 * (power * is_real(frames, max(frames), self.device)[..., None]).clamp(min=1e-10).log10()
+        decibels = decibels.maximum(decibels.amax((1, 2), keepdim=True) - 80)
+        return unpadded((decibels - _LOWEST_DB) / (_HIGHEST_DB - _LOWEST_DB) * 2 - 1, frames)
 
     def windows(self, clip: Tensor) -> Iterator[Window]:
-        decibels = 10 * self.mel(clip).clamp(min=1e-10).log10()
-        decibels = decibels.clamp(min=decibels.max() - 80)
-        for chunk in ((decibels - _LOWEST_DB) / (_HIGHEST_DB - _LOWEST_DB) * 2 - 1).split(_CHUNK):
-            if len(chunk) >= _PATCH:
-                yield Window(chunk.unfold(0, _PATCH, _PATCH).flatten(1), len(chunk) // _PATCH)
+        chunks = clip.split(_CHUNK) if len(clip) > _CHUNK else [clip]
+        return (Window(chunk, len(chunk) // _PATCH) for chunk in chunks if len(chunk) >= _PATCH)
 
-    def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
-        embedded = self.patch(torch.cat([window.data for window in windows])).split([w.size for w in windows])
-        return [rows + self.positions[: len(rows)] for rows in embedded]
-
-    def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
-        super().encode(windows, layers, lambda layer, states: emit(layer, list(map(self.frame_norm, states))))
+    def front_end(self, windows: Sequence[Window]) -> Tensor:
+        patches = padded([window.data for window in windows]).unfold(1, _PATCH, _PATCH).flatten(2)
+        return self.patch(patches) + self.positions[: patches.shape[1]]

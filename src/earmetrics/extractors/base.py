@@ -1,24 +1,21 @@
-"""What every extractor shares: covering clips with windows, batching those, and collecting their tokens."""
+"""What every extractor shares: a padded batch goes in, and padded tokens with weights come out."""
 
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.clips import AudioFormat, Batch
 from earmetrics._networks.transformer import LayerNorm, Transformer
-from earmetrics._utils.runtime import evaluating
+from earmetrics._utils.ragged import is_real, on_device, padded, slices
 
 Layer = int | str
 Emit = Callable[[Layer, Sequence[Tensor]], None]
-
-_CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 2048, 32768
 
 
 class ExtractorOptions(NamedTuple):
@@ -42,16 +39,32 @@ class Preset(NamedTuple):
     """Precision and recall are raised to this power, for tokens whose cosines all lie near 1."""
 
 
-class Window(NamedTuple):
-    """A piece of a clip: the network's input, the number of tokens that it runs, and the ones that count."""
+class Tokens(NamedTuple):
+    """Float32 (clips, tokens, dim), each token's weight in the mean over its clip, and each clip's number of tokens.
 
-    data: Tensor
-    size: int
-    keep: slice = slice(None)
+    A weight of 0 is padding.
+    """
+
+    values: Tensor
+    weights: Tensor
+    counts: Sequence[int]
+
+    @classmethod
+    def of(cls, values: Sequence[Tensor], weights: Sequence[Tensor] = ()) -> Tokens:
+        """From each clip's (tokens, dim) and (tokens,). By default the weights are equal."""
+        check_widths(values)
+        counts = [rows.shape[0] for rows in values]
+        weighted = padded(weights) if weights else is_real(counts, max(counts), values[0].device).float()
+        return cls(padded(values).float(), weighted, counts)
+
+    def means(self) -> Tensor:
+        """Each clip's mean token, (clips, dim)."""
+        real = (self.weights > 0)[..., None]
+        return self.values.where(real, 0).sum(1) / real.sum(1)
 
 
 class Extractor(ABC):
-    """A loaded network. It is not a `Module`, so no parent can save, train or cast it."""
+    """A loaded network. It is not a `Module`, so no parent can save, train or cast it. Call it within `evaluating`."""
 
     audio_format: AudioFormat
     device: torch.device
@@ -63,8 +76,39 @@ class Extractor(ABC):
     tokens_per_step: int = 1
     lead_steps: int = 0
     """How many steps come before the clip's start."""
-    one_at_a_time = False
     is_differentiable = True
+
+    @abstractmethod
+    def __call__(self, batch: Batch, layers: Sequence[Layer]) -> dict[Layer, Tokens]:
+        """The tokens of some layers. None means all."""
+
+    def pool(self, batch: Batch) -> dict[Layer, Tensor]:
+        """Each layer's (clips, dim) means over time."""
+        return {layer: tokens.means() for layer, tokens in self(batch, ()).items()}
+
+    @property
+    def band(self) -> tuple[float, float] | None:
+        """The lowest and highest frequency that it hears, in hertz, if known."""
+        return (0, self.audio_format.sample_rate / 2) if self.audio_format.sample_rate else None
+
+    def step_at(self, layer: Layer) -> float | None:
+        """The seconds between a layer's steps, if they are known."""
+        return self.step_seconds
+
+
+class Window(NamedTuple):
+    """A piece of a clip: the network's input, the number of tokens that it runs, and the ones that count."""
+
+    data: Tensor
+    size: int
+    keep: slice = slice(None)
+
+
+class WindowedExtractor(Extractor):
+    """A network that takes a limited length. A clip's windows are rows with an owner."""
+
+    values_per_token: float = math.inf
+    """In its largest tensor. By default it takes one window at a time, as foreign code must."""
 
     @abstractmethod
     def windows(self, clip: Tensor) -> Iterator[Window]:
@@ -74,95 +118,87 @@ class Extractor(ABC):
     def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
         """Run only as deep as `layers` need, and emit each one's kept (tokens, dim) for every window."""
 
-    @property
-    def band(self) -> tuple[float, float] | None:
-        """The lowest and highest frequency that it hears, in hertz, if known."""
-        return (0, self.audio_format.sample_rate / 2) if self.audio_format.sample_rate else None
+    def inputs(self, batch: Batch) -> Sequence[Tensor]:
+        """What `windows` covers of each clip."""
+        return batch.mono()
 
-    def importance(self, tokens: Tensor) -> Tensor | None:
-        """The weight of each of (tokens, dim) in the mean over a clip, whatever their scale. None if all are equal."""
-        return None
+    def __call__(self, batch: Batch, layers: Sequence[Layer]) -> dict[Layer, Tokens]:
+        return {
+            layer: Tokens.of([rows[0] if len(rows) == 1 else torch.cat(rows) for rows in clips])
+            for layer, clips in self._collect(batch, layers, lambda states: states).items()
+        }
 
-    def step_at(self, layer: Layer) -> float | None:
-        """The seconds between a layer's steps, if they are known."""
-        return self.step_seconds
+    def pool(self, batch: Batch) -> dict[Layer, Tensor]:
+        """A window's tokens are summed as each layer is produced, so that the layers are never held together."""
 
-    def embed(self, clips: Sequence[Tensor], layers: Sequence[Layer]) -> list[dict[Layer, Tensor]]:
-        """Each clip's float32 (tokens, dim) by layer. No layers means all."""
-        return [
-            {layer: torch.cat(parts) for layer, parts in clip.items()}
-            for clip in self._collect(clips, layers, lambda tokens: tokens.float())
-        ]
+        def totals(states: Sequence[Tensor]) -> Sequence[Tensor]:
+            counts = on_device([[rows.shape[0]] for rows in states], self.device, torch.float32)
+            return torch.cat([padded(states).float().sum(1), counts], 1).split(1)
 
-    def pool(self, clips: Sequence[Tensor]) -> tuple[Tensor, tuple[Layer, ...]]:
-        """Means over time as (clips, layers, dim), pooled as the layers are produced, and the layers' names.
+        collected = self._collect(batch, (), totals)
+        sums = {
+            layer: padded([rows[0] if len(rows) == 1 else torch.cat(rows) for rows in clips]).sum(1)
+            for layer, clips in collected.items()
+        }
+        return {layer: total[:, :-1] / total[:, -1:] for layer, total in sums.items()}
 
-        Narrower layers are padded with zeros, which change no distance.
-        """
-
-        def mean(parts: list[tuple[Tensor, int]]) -> Tensor:
-            return torch.stack([total for total, _ in parts]).sum(0) / sum(count for _, count in parts)
-
-        collected = self._collect(clips, (), lambda tokens: (tokens.float().sum(0), len(tokens)))
-        means = [pad_sequence(list(map(mean, clip.values())), batch_first=True) for clip in collected]
-        return torch.stack(means), tuple(collected[0])
-
-    def _collect(self, clips: Sequence[Tensor], layers: Sequence[Layer], reduce: Callable) -> list[dict[Layer, list]]:
+    def _collect(self, batch: Batch, layers: Sequence[Layer], reduce: Callable) -> dict[Layer, list[list[Tensor]]]:
+        """For each layer and clip, what `reduce` makes of its windows' tokens."""
         for layer in layers:
             check_layer(layer, self.layers)
-        collected: list[dict[Layer, list]] = [defaultdict(list) for _ in clips]
-        with evaluating(self.device, any(clip.requires_grad for clip in clips)):
-            for owners, windows in self._batches(clips):
+        owned = [(owner, window) for owner, clip in enumerate(self.inputs(batch)) for window in self.windows(clip)]
+        found: dict[Layer, dict[int, Tensor]] = defaultdict(dict)
+        for rows in slices([window.size * self.values_per_token for _, window in owned], self.device):
 
-                def emit(layer: Layer, states: Sequence[Tensor], owners: list[int] = owners) -> None:
-                    for owner, tokens in zip(owners, states, strict=True):
-                        collected[owner][layer].append(reduce(tokens))
+            def emit(layer: Layer, states: Sequence[Tensor], rows: list[int] = rows) -> None:
+                found[layer].update(zip(rows, reduce(states), strict=True))
 
-                self.encode(windows, layers or self.layers, emit)
+            self.encode([owned[row][1] for row in rows], layers or self.layers, emit)
+        collected: dict[Layer, list[list[Tensor]]] = {layer: [[] for _ in batch.lengths] for layer in found}
+        for layer, states in found.items():
+            for row, (owner, _) in enumerate(owned):
+                collected[layer][owner].append(states[row])
         return collected
 
-    def _batches(self, clips: Sequence[Tensor]) -> Iterator[tuple[list[int], list[Window]]]:
-        budget = 0 if self.one_at_a_time else batch_tokens(self.device)
-        owners: list[int] = []
-        windows: list[Window] = []
-        for owner, clip in enumerate(clips):
-            for window in self.windows(clip):
-                if windows and sum(other.size for other in windows) + window.size > budget:
-                    yield owners, windows
-                    owners, windows = [], []
-                owners.append(owner)
-                windows.append(window)
-        if windows:
-            yield owners, windows
 
-
-class TransformerExtractor(Extractor):
+class TransformerExtractor(WindowedExtractor):
     """An extractor on the shared encoder. Layer k is block k's output; a final norm adds one more layer."""
 
     transformer: Transformer
     final_norm: LayerNorm | None = None
+    every_norm: LayerNorm | None = None
+    """Every layer is read through it."""
 
     @property
     def layers(self) -> Sequence[Layer]:  # type: ignore[override]
         return range(1, self.transformer.depth + 1 + (self.final_norm is not None))
 
+    @property
+    def values_per_token(self) -> float:  # type: ignore[override]
+        return self.transformer.values_per_token
+
     @abstractmethod
-    def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
-        """The first block's (tokens, width) input for each window."""
+    def front_end(self, windows: Sequence[Window]) -> Tensor:
+        """The first block's (windows, tokens, width) input. Each window has `size` tokens, and then any padding."""
 
     def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
+        def normed(states: Sequence[Tensor], norm: LayerNorm | None) -> Sequence[Tensor]:
+            return norm(torch.cat(list(states))).split([rows.shape[0] for rows in states]) if norm else states
+
         depth = min(max(map(int, layers)), self.transformer.depth)
-        outputs = self.transformer.run(self.front_end(windows), [window.keep for window in windows], depth)
-        for number, states in enumerate(outputs, 1):
+        sizes, keep = [window.size for window in windows], [window.keep for window in windows]
+        for number, states in enumerate(self.transformer.run(self.front_end(windows), sizes, keep, depth), 1):
             if number in layers:
-                emit(number, states)
-        if self.final_norm is not None and depth + 1 in layers:
-            emit(depth + 1, [self.final_norm(tokens) for tokens in states])
+                emit(number, normed(states, self.every_norm))
+        if depth + 1 in layers:
+            emit(depth + 1, normed(states, self.final_norm))
 
 
-def batch_tokens(device: torch.device) -> int:
-    """How many tokens run at once: few enough for a CPU's cache, or enough to fill a GPU."""
-    return _CPU_BATCH_TOKENS if device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
+def check_widths(parts: Iterable[Tensor]) -> None:
+    if len(widths := {rows.shape[1] for rows in parts}) > 1:
+        raise ValueError(
+            f"The extractor must give every clip's tokens one size, but gave {min(widths)} and {max(widths)}."
+        )
 
 
 def check_layer(layer: Layer, layers: Sequence[Layer]) -> None:
@@ -185,5 +221,5 @@ def window_starts(length: int, size: int, stride: int, hop: int) -> Iterator[tup
 def waveform_windows(clip: Tensor, size: int, hop: int) -> Iterator[Window]:
     """Windows for a network that takes up to `size` samples and makes a token every `hop`."""
     for start, new in window_starts(len(clip), size, size, hop):
-        data = clip[start : start + size]
+        data = clip[start : start + size] if len(clip) > size else clip
         yield Window(data, math.ceil(len(data) / hop), slice(None) if new is None else slice(-new, None))

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.clips import AudioFormat, Batch
 from earmetrics._networks.checkpoints import Checkpoint
 from earmetrics._networks.transformer import Linear
-from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window
+from earmetrics._utils.ragged import is_real, padded, spans, unpadded
+from earmetrics.extractors.base import Emit, ExtractorOptions, Layer, Window, WindowedExtractor
 from earmetrics.extractors.mel import MelPower
 
 LAYERS: tuple[str, ...] = ("local", "global", "concat")
@@ -26,9 +27,10 @@ def check(options: ExtractorOptions) -> None:
         )
 
 
-class ByolA(Extractor):
+class ByolA(WindowedExtractor):
     audio_format = AudioFormat(MelPower.RATE, 513)
     layers = LAYERS
+    values_per_token = _FRAMES_PER_TOKEN * 64 * 64
     step_seconds = _FRAMES_PER_TOKEN * MelPower.HOP / MelPower.RATE
 
     def __init__(self, options: ExtractorOptions, device: torch.device) -> None:
@@ -44,28 +46,29 @@ class ByolA(Extractor):
             self.convolutions.append((weight.to(dtype=dtype, memory_format=torch.channels_last), bias.to(dtype)))
         self.mlp = [Linear(*checkpoint.affine(name), dtype) for name in ("fc.0", "fc.3")]
 
+    def inputs(self, batch: Batch) -> Sequence[Tensor]:
+        mel = ((self.mel(batch.samples.flatten(1), batch.lengths) + 1e-8).log() + 5.49) / 5.03
+        return unpadded(mel, [1 + length // MelPower.HOP for length in batch.lengths])
+
     def windows(self, clip: Tensor) -> Iterator[Window]:
-        mel = ((self.mel(clip) + 1e-8).log() + 5.49) / 5.03
         # A token sees three frames beyond its own, so a margin of one token makes chunking exact.
-        for first in range(0, len(mel) // _FRAMES_PER_TOKEN, _CHUNK_TOKENS):
+        for first in range(0, len(clip) // _FRAMES_PER_TOKEN, _CHUNK_TOKENS):
             margin = min(first, 1)
-            data = mel[(first - margin) * _FRAMES_PER_TOKEN : (first + _CHUNK_TOKENS + 1) * _FRAMES_PER_TOKEN]
-            yield Window(data, len(data) // _FRAMES_PER_TOKEN, slice(margin, margin + _CHUNK_TOKENS))
+            data = clip[(first - margin) * _FRAMES_PER_TOKEN : (first + _CHUNK_TOKENS + 1) * _FRAMES_PER_TOKEN]
+            size = len(data) // _FRAMES_PER_TOKEN
+            yield Window(data, size, slice(margin, min(margin + _CHUNK_TOKENS, size)))
 
     def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
-        local = [self._convolve(window.data)[window.keep] for window in windows]
-        states: dict[Layer, Sequence[Tensor]] = {"local": local}
+        frames = [len(window.data) for window in windows]
+        x = padded([window.data for window in windows]).mT[:, None].to(self.dtype)
+        for weight, bias in self.convolutions:
+            frames = [count // 2 for count in frames]
+            x = F.max_pool2d(F.conv2d(x, weight, bias, padding=1), 2).relu()
+            x = x * is_real(frames, x.shape[3], self.device)[:, None, None]
+        states = {"local": (hidden := x.permute(0, 3, 2, 1).flatten(2).flatten(0, 1))}
         if set(layers) != {"local"}:
-            hidden = torch.cat(local)
             for dense in self.mlp:
                 hidden = dense(hidden).relu_()
-            states["global"] = hidden.split([len(tokens) for tokens in local])
-            states["concat"] = [torch.cat(both, 1) for both in zip(local, states["global"], strict=True)]
+            states |= {"global": hidden, "concat": torch.cat([states["local"], hidden], 1)}
         for layer in layers:
-            emit(layer, states[layer])
-
-    def _convolve(self, mel: Tensor) -> Tensor:
-        x = mel.T[None, None].to(self.dtype)
-        for weight, bias in self.convolutions:
-            x = F.max_pool2d(F.conv2d(x, weight, bias, padding=1), 2).relu_()
-        return x[0].permute(2, 1, 0).flatten(1)
+            emit(layer, spans(states[str(layer)], [x.shape[3]] * len(windows), [window.keep for window in windows]))

@@ -10,7 +10,7 @@ from torch import Tensor
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._networks.checkpoints import from_hub, read_preprocessing, weight_files
 from earmetrics._utils.runtime import own_randomness
-from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window, window_starts
+from earmetrics.extractors.base import Emit, ExtractorOptions, Layer, Window, WindowedExtractor, window_starts
 from earmetrics.extractors.hooked import load_pretrained
 
 _HUB_NAME = "laion/clap-htsat-unfused"
@@ -20,11 +20,10 @@ def load(options: ExtractorOptions, device: torch.device) -> Clap:
     return Clap(Path(options.weights or from_hub(_HUB_NAME)), device, options.dtype)
 
 
-class Clap(Extractor):
+class Clap(WindowedExtractor):
     """One unit-length token for each window of 10 s. A shorter clip is repeated to fill it, as in training."""
 
     layers = range(1, 2)
-    one_at_a_time = True
     is_differentiable = False  # transformers prepares its audio in NumPy.
 
     def __init__(self, path: Path, device: torch.device, dtype: torch.dtype) -> None:

@@ -6,23 +6,23 @@ heard.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.clips import AudioFormat, Batch
 from earmetrics._networks.kernels import linear, pack_weight, power_of
-from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window
+from earmetrics._utils.ragged import budget, is_real
+from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer, Tokens
 
 # A shorter frame changes more between hops, so that a delay of half a hop costs as much as faint noise.
 _RATE, _FRAME, _HOP = 48000, 2048, 480
 _BANDS, _LOWEST_HZ, _HIGHEST_HZ = 64, 50, 19000
 _TOKEN_FRAMES, _BANDS_PER_TEXTURE = 20, 4
 _GATE = 1e-4  # Frames this far under the loud ones do not count towards the clip's level.
-_CPU_FRAMES, _ACCELERATOR_FRAMES = 128, 16384
 _TINY = 1e-20
 
 
@@ -74,25 +74,23 @@ class Cochlea(Extractor):
         self.cosines = (torch.arange(1 + self.hearing.movements, device=device) * phase[:, None]).cos() / _TOKEN_FRAMES
         self.cosines[:, 1:] *= math.sqrt(2) * self.hearing.movement_gain
 
-    def windows(self, clip: Tensor) -> Iterator[Window]:
-        yield Window(clip, len(clip) // _HOP)
+    def __call__(self, batch: Batch, layers: Sequence[Layer]) -> dict[Layer, Tokens]:
+        frames = [1 + length // _HOP for length in batch.lengths]
+        return {1: self.tokens(self.energies(batch.samples.flatten(1), frames), frames)}
 
-    def encode(self, windows: Sequence[Window], layers: Sequence[Layer], emit: Emit) -> None:
-        emit(1, [self.tokens(self.energies(window.data)) for window in windows])
-
-    def energies(self, clip: Tensor) -> Tensor:
-        """(2, frames, bands): each band's energy, and what it would be if its magnitudes were evenly spread."""
+    def energies(self, clips: Tensor, frames: Sequence[int]) -> Tensor:
+        """(2, clips, frames, bands): each band's energy, and what it would be if its magnitudes were evenly spread."""
         # The level is divided out later. Doing so roughly now keeps very quiet clips within float32's range.
-        taper = self.taper / clip.detach().abs().max().clamp(min=_TINY)
-        frames = F.pad(clip, (_FRAME // 2, _FRAME // 2)).unfold(0, _FRAME, _HOP)
+        taper = self.taper / clips.detach().abs().amax(1).clamp(min=_TINY)[:, None, None]
+        framed = F.pad(clips, (_FRAME // 2, _FRAME // 2)).unfold(1, _FRAME, _HOP)
         parts = []
-        for part in frames.split(_CPU_FRAMES if clip.is_cpu else _ACCELERATOR_FRAMES):
+        for part in framed.split(max(1, budget(self.device) // (8 * _FRAME * len(clips))), 1):
             power = power_of(torch.fft.rfft(part * taper))
             evened = linear((power + _TINY).sqrt(), self.magnitude_filters).square()
             parts.append(torch.stack([linear(power, self.energy_filters), evened]))
-        return torch.cat(parts, 1)
+        return torch.cat(parts, 2) * is_real(frames, framed.shape[1], self.device)[..., None]
 
-    def tokens(self, energies: Tensor) -> Tensor:
+    def tokens(self, energies: Tensor, frames: Sequence[int]) -> Tokens:
         """A token for every frame, and for those of the silence on either side that reach the clip."""
         hearing = self.hearing
         floor = 10 ** (-hearing.floor_db / 10)
@@ -100,27 +98,26 @@ class Cochlea(Extractor):
         silence = floor**hearing.exponent
         loudness, evened = F.pad((compressed - silence) / (1 - silence), (0, 0, _TOKEN_FRAMES, _TOKEN_FRAMES))
 
-        flutter = loudness.diff(dim=0, prepend=loudness[:1]).abs()
-        texture = torch.cat([hearing.flutter_gain * flutter, hearing.tonality_gain * (loudness - evened)], 1)
-        texture = texture.unflatten(1, (-1, _BANDS_PER_TEXTURE)).sum(2) / math.sqrt(_BANDS_PER_TEXTURE)
+        flutter = loudness.diff(dim=1, prepend=loudness[:, :1]).abs()
+        texture = torch.cat([hearing.flutter_gain * flutter, hearing.tonality_gain * (loudness - evened)], 2)
+        texture = texture.unflatten(2, (-1, _BANDS_PER_TEXTURE)).sum(3) / math.sqrt(_BANDS_PER_TEXTURE)
 
-        shapes = self.cosines.T @ loudness.unfold(0, _TOKEN_FRAMES, 1).mT
-        mean, movement = shapes[:, 0] - hearing.centre, shapes[:, 1:].flatten(1)
-        mean_texture = texture.unfold(0, _TOKEN_FRAMES, 1).mean(2)
-        return torch.cat([mean, movement, mean_texture, mean.new_full((len(mean), 1), hearing.radius)], 1)
-
-    def importance(self, tokens: Tensor) -> Tensor:
-        """The root of a token's loudness, so that pauses neither help nor hurt. The last entry gives its scale."""
-        loudness = tokens[:, :_BANDS].mean(1) * self.hearing.radius / tokens[:, -1] + self.hearing.centre
-        return (loudness.clamp(min=0) + 1e-6).sqrt()
+        shapes = self.cosines.T @ loudness.unfold(1, _TOKEN_FRAMES, 1).mT
+        mean, movement = shapes[:, :, 0], shapes[:, :, 1:].flatten(2)
+        mean_texture = texture.unfold(1, _TOKEN_FRAMES, 1).mean(3)
+        radius = mean.new_full((*mean.shape[:2], 1), hearing.radius)
+        counts = [count + _TOKEN_FRAMES + 1 for count in frames]
+        # By the root of its loudness, so that pauses neither help nor hurt.
+        weights = (mean.mean(2).clamp(min=0) + 1e-6).sqrt() * is_real(counts, mean.shape[1], self.device)
+        return Tokens(torch.cat([mean - hearing.centre, movement, mean_texture, radius], 2), weights, counts)
 
 
 def _level(energy: Tensor) -> Tensor:
-    """The mean energy of a band while the clip sounds, so that neither gain nor added silence changes a token."""
-    frames = energy.mean(1) + _TINY
-    loud = (frames * (frames / frames.sum())).sum()
+    """The mean energy of a band while each clip sounds, so that neither gain nor added silence changes a token."""
+    frames = energy.mean(2, keepdim=True) + _TINY
+    loud = (frames * (frames / frames.sum(1, keepdim=True))).sum(1, keepdim=True)
     sounding = frames / (frames + _GATE * loud)
-    return (frames * sounding).sum() / sounding.sum() + 1e-6
+    return (frames * sounding).sum(1, keepdim=True) / sounding.sum(1, keepdim=True) + 1e-6
 
 
 def _auditory_filters() -> tuple[Tensor, Tensor]:

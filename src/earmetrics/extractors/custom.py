@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._audio.limits import check_sample_rate
 from earmetrics._utils.precision import with_cudnn_flag
-from earmetrics._utils.runtime import evaluating, move_and_cast, own_randomness
+from earmetrics._utils.runtime import MODEL_LOCK, evaluating, move_and_cast, own_randomness
 from earmetrics.checks import check_integer
-from earmetrics.extractors.base import Emit, Extractor, Layer, Window, check_layer
+from earmetrics.extractors.base import Emit, Layer, Window, WindowedExtractor, check_layer
 
 _NO_GRADIENT = "No gradient passes through your extractor: it detaches its input. Mend that, or detach the audio."
 
@@ -70,7 +70,7 @@ class Probe:
             # A copy, since the next module may work in place.
             outputs[name] = features.reshape(len(waveforms), -1, features.shape[-1]).clone()
 
-        with ExitStack() as hooks:
+        with MODEL_LOCK, ExitStack() as hooks:
             hooks.enter_context(self.model.register_forward_pre_hook(lambda *_: outputs.clear()))
             for name in self.layers:
                 hooks.enter_context(self.model.get_submodule(name).register_forward_hook(partial(read, name)))
@@ -84,22 +84,19 @@ def call_safely(function: Callable, waveforms: Tensor) -> Any:
     """Call the user's code without changing their modules' modes, their input or the random stream."""
     owner = getattr(function, "__self__", function)
     modules = list(owner.modules()) if isinstance(owner, nn.Module) else []
-    modes = [(part, part.training) for part in modules]
     like = next((x for root in modules[:1] for x in root.parameters() if x.is_floating_point()), waveforms)
-    try:
-        for part, _ in modes:
+    with ExitStack() as undo:
+        if modules:
+            undo.enter_context(MODEL_LOCK)
+        for part in modules:
+            undo.callback(setattr, part, "training", part.training)
             part.training = False
         with evaluating(like.device, waveforms.requires_grad), own_randomness(like.device):
             return with_cudnn_flag(lambda: function(move_and_cast(waveforms, like.device, like.dtype).clone()))
-    finally:
-        for part, training in modes:
-            part.training = training
 
 
-class CallableExtractor(Extractor):
+class CallableExtractor(WindowedExtractor):
     """Calls a function on one whole clip at a time, so that no clip can affect another."""
-
-    one_at_a_time = True
 
     def __init__(self, function: Callable, device: torch.device) -> None:
         self.function, self.device = function, device

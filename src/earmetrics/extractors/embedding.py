@@ -2,26 +2,25 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
-from earmetrics._audio.batches import Audio, Lengths, NamedClip, device_of, load_clips, split_batch
-from earmetrics._audio.clips import AudioFormat, Mono, without_shared_padding
+from earmetrics._audio.batches import Audio, Lengths, NamedClip, device_of, split_batch
+from earmetrics._audio.clips import AudioFormat, Clip, batches, read_clips, without_shared_padding
 from earmetrics._audio.limits import check_sample_rate
-from earmetrics._utils.runtime import to_host
+from earmetrics._utils.ragged import in_order, slices, unpadded
+from earmetrics._utils.runtime import evaluating
 from earmetrics.checks import check_integer, check_number
-from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer, check_layer
-from earmetrics.extractors.cache import EmbeddingCache
+from earmetrics.extractors.base import ExtractorOptions, Layer, Tokens, check_layer, check_widths
 from earmetrics.extractors.table import Source, preset_of, shared_extractor
 
 SampleRates = int | tuple[int, int] | None
-
-_CPU_CLIPS, _ACCELERATOR_CLIPS = 16, 64
-_SAMPLES_AT_ONCE = 16000 * 640
 
 
 def embed(
@@ -40,6 +39,10 @@ def embed(
     The audio and the options are those of `AudioBERTScore`. Gradients reach the audio as in `audio_bert_score`. Exact
     zeros at a clip's end are left out, unless `score_padding` is set.
 
+    Raises:
+        ValueError: For a bad option or clip, which it names.
+        WeightsError: If the network cannot be downloaded or read.
+
     Examples:
         >>> [tokens.shape for tokens in embed(torch.randn(2, 8000), "cochlea", sample_rate=16000)]
         [torch.Size([72, 289]), torch.Size([72, 289])]
@@ -47,30 +50,50 @@ def embed(
     check_sample_rate(sample_rate)
     embedder = Embedder(ExtractorOptions(extractor, weights, dtype, score_padding), layer, sample_rate)
     device = device_of(audio)
+    embedder.network.keep_for_next_call(device)
     tokens: list[Tensor] = []
-    if not callable(extractor):
-        embedder.network.get(device)
-        _LATEST_NETWORK[:] = [embedder.network]
-    for named in chunks(split_batch(audio, "audio", lengths, sample_rate), device):
-        clips = [embedder.unpadded(clip)[0] for clip in embedder.load(named, device)]
-        tokens += embedder.run(clips, device)
-        check_features(tokens[-len(named) :], named)
+    for clips in embedder.read(zip(split_batch(audio, "audio", lengths, sample_rate)), device):
+        found = embedder.tokens([embedder.unpadded([clip], device)[0] for clip in clips], device)
+        check_finite_tokens(found, clips)
+        tokens += [own.values for own in found]
     return tokens
 
 
-_LATEST_NETWORK: list[Any] = []
-"""Keeps the network of the latest call of `embed` loaded for the next."""
+class Embedded(NamedTuple):
+    """One clip's rows of `Tokens`."""
+
+    values: Tensor
+    weights: Tensor
 
 
-class _Round:
-    """The tokens of the latest batch on a network, for the other metrics that are about to get the same batch."""
+def rows_of(tokens: Tokens, *, copy: bool = False) -> Iterator[Embedded]:
+    values, weights, counts = tokens
+    return map(Embedded, unpadded(values, counts, copy=copy), unpadded(weights, counts), strict=True)
+
+
+def stacked(clips: Sequence[Embedded]) -> Tokens:
+    return Tokens.of(*zip(*clips, strict=True))
+
+
+class TokenCache:
+    """The most recently used references, and the clips of the latest batch, each up to a number of bytes."""
 
     def __init__(self, capacity: float) -> None:
-        self.cache = EmbeddingCache(capacity)
-        self.embedders: WeakSet[Embedder] = WeakSet()
+        self.lock, self.capacity = threading.Lock(), capacity
+        self.references, self.latest, self.previous = (self.new_store() for _ in range(3))
 
+    def new_store(self) -> LRUCache:
+        return LRUCache(self.capacity, getsizeof=lambda tokens: tokens.values.nbytes)
 
-_ROUNDS: WeakKeyDictionary[Extractor, _Round] = WeakKeyDictionary()
+    def get(self, key: Hashable) -> Embedded | None:
+        with self.lock:
+            return self.references.get(key) or self.latest.get(key) or self.previous.get(key)
+
+    def put(self, key: Hashable, tokens: Embedded, *, is_reference: bool) -> None:
+        with self.lock:
+            for store in (self.latest, self.references)[: 1 + is_reference]:
+                if tokens.values.nbytes <= self.capacity:
+                    store[key] = tokens
 
 
 class Embedder:
@@ -94,10 +117,9 @@ class Embedder:
                 layer = int(layer)
             check_layer(layer, self.preset.layers)
         check_number("cache_mb", cache_mb, 0, math.inf)
-        self.given_layer, self.rates = layer, _pair_of_rates(sample_rate)
+        self.given_layer, self.rates, self.is_sharp = layer, _pair_of_rates(sample_rate), is_sharp
         # A user's callable may be in training, so nothing that it returned before can be reused.
         self.capacity = 0 if callable(options.source) else cache_mb * 2**20
-        self.cache = EmbeddingCache(self.capacity)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -116,78 +138,84 @@ class Embedder:
     def audio_format(self, device: torch.device) -> AudioFormat:
         return self.network.get(device).audio_format.or_at(self.rates[1])._replace(is_sharp=self.is_sharp)
 
-    def load(self, clips: Sequence[NamedClip], device: torch.device) -> list[Mono]:
-        """The clips of `split_batch`, checked and at the extractor's rate. They keep their gradients."""
-        return load_clips(clips, self.audio_format(device), device, gradients=True)
+    def read(self, items: Iterable[Sequence[NamedClip]], device: torch.device) -> Iterator[list[Clip]]:
+        """The `read_clips` of pairs or of single items."""
+        return read_clips(items, self.audio_format(device), device)
 
-    def unpadded(self, *clips: Mono) -> list[Tensor]:
+    def unpadded(self, clips: Sequence[Clip], device: torch.device) -> Sequence[Clip]:
         """The part of a clip, or of a pair, that counts."""
         if self.network.options.score_padding:
-            return [clip.samples for clip in clips]
-        return without_shared_padding(clips, self.audio_format(clips[0].samples.device))
+            return clips
+        return without_shared_padding(clips, self.network.get(device).audio_format)
 
-    def run(self, clips: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-        """Each clip's tokens, from the network."""
-        extractor, layer = self.network.get(device), self.layer(device)
-        if not extractor.is_differentiable and any(clip.requires_grad for clip in clips):
+    def _cache(self, device: torch.device) -> TokenCache | None:
+        caches, key = self.network.loaded(device).caches, (self.layer(device), self.is_sharp, self.capacity)
+        return (caches.get(key) or caches.setdefault(key, TokenCache(self.capacity))) if self.capacity else None
+
+    @contextmanager
+    def new_batch(self, device: torch.device) -> Iterator[None]:
+        """The last batch's tokens stay to the end of this one, which may be the same batch for another metric."""
+        if cache := self._cache(device):
+            cache.previous, cache.latest = cache.latest, cache.new_store()
+        yield
+        if cache:
+            cache.previous = cache.new_store()
+
+    def tokens(
+        self,
+        clips: Sequence[Clip],
+        device: torch.device,
+        references: Iterable[Clip] = (),
+        at_hand: Mapping[Hashable, Embedded] | None = None,
+    ) -> list[Embedded]:
+        """Each clip's tokens. Those of `references` are cached beyond the next batch."""
+        cache, wanted = self._cache(device), {key_of(clip): clip for clip in clips}
+        found = {key: hit for key in wanted if (hit := (at_hand or {}).get(key) or (cache and cache.get(key)))}
+        missing = [clip for key, clip in wanted.items() if key not in found]
+        layer = self.layer(device)
+        for part, layers in self.run(missing, device, () if layer is None else [layer]):
+            rows = rows_of(layers.popitem()[1], copy=cache is not None)
+            found.update(zip((key_of(missing[index]) for index in part), rows, strict=True))
+        kept = set(map(key_of, references))
+        for key, clip in wanted.items():
+            if cache and not clip.has_gradient:
+                cache.put(key, found[key], is_reference=key in kept)
+        return [found[key_of(clip)] for clip in clips]
+
+    def run(
+        self, clips: Sequence[Clip], device: torch.device, layers: Sequence[Layer]
+    ) -> Iterator[tuple[list[int], dict[Layer, Tokens]]]:
+        """Slices of the clips, by their indices, with the network's tokens."""
+        extractor = self.network.get(device)
+        if not extractor.is_differentiable and any(clip.has_gradient for clip in clips):
             raise ValueError(
                 f"No gradient can pass through the extractor {self.network.options.source!r}. Detach the audio, or "
                 "use cochlea, AST, Whisper, wav2vec 2.0 or your own callable."
             )
-        return [layers.popitem()[1] for layers in extractor.embed(clips, () if layer is None else [layer])]
-
-    def start_batch(self, device: torch.device) -> None:
-        """Join the network's round, or begin a new one if this embedder has already had its turn."""
-        extractor = self.network.get(device)
-        if self.capacity:
-            if extractor not in _ROUNDS or self in _ROUNDS[extractor].embedders:
-                _ROUNDS[extractor] = _Round(self.capacity)
-            _ROUNDS[extractor].embedders.add(self)
-
-    def tokens(
-        self, clips: dict[bytes, Tensor], device: torch.device, kept: Collection[bytes] = ()
-    ) -> dict[bytes, Tensor]:
-        """The tokens of clips by their fingerprints. Those that are `kept` are cached beyond this batch."""
-        shared = _ROUNDS.get(self.network.get(device)) if self.capacity else None
-        recent, prefix = shared.cache if shared else self.cache, (device, self.layer(device))
-        found = {}
-        for key, clip in clips.items():
-            for cache in () if clip.requires_grad else (self.cache, recent):
-                if (hit := cache.get((*prefix, key))) is not None:
-                    found[key] = hit
-        missing = [key for key in clips if key not in found]
-        found.update(zip(missing, self.run([clips[key] for key in missing], device), strict=True))
-        for key, tokens in found.items():
-            if shared and not tokens.requires_grad:
-                recent.put((*prefix, key), tokens)
-            if key in kept and not tokens.requires_grad:
-                self.cache.put((*prefix, key), tokens)
-        return found
+        for part, batch in batches(clips, self.audio_format(device), device):
+            with evaluating(device, batch.samples.requires_grad):
+                tokens = extractor(batch, layers)
+            yield part, tokens
 
 
-def chunks(items: Sequence, device: torch.device) -> Iterator[Sequence]:
-    """As many clips or pairs at a time as are loaded together."""
-    step = _CPU_CLIPS if device.type == "cpu" else _ACCELERATOR_CLIPS
-    return (items[start : start + step] for start in range(0, len(items), step))
+def key_of(clip: Clip) -> Hashable:
+    """Equal clips share their tokens, unless each is owed a gradient of its own."""
+    return clip.digest, clip.length, clip.has_gradient and clip.label
 
 
-def split_by_samples(sizes: Sequence[int]) -> Iterator[range]:
-    """Split items of these numbers of samples into stretches whose tokens may be held together."""
-    start = total = 0
-    for index, size in enumerate(sizes):
-        if total and total + size > _SAMPLES_AT_ONCE:
-            yield range(start, index)
-            start, total = index, 0
-        total += size
-    yield range(start, len(sizes))
+def means_of(embedded: Sequence[Embedded]) -> Tensor:
+    """Each clip's mean token, (clips, dim)."""
+    parts = list(slices([own.values.numel() for own in embedded], embedded[0].values.device))
+    means = [stacked([embedded[index] for index in part]).means() for part in parts]
+    return in_order(parts, means)
 
 
-def check_features(features: Sequence[Tensor], clips: Sequence[NamedClip]) -> None:
-    """Name the first clip whose features overflowed. The device is waited for once."""
-    extremes = to_host([torch.stack(own.detach().aminmax()) for own in features])
-    for clip, (low, high) in zip(clips, extremes, strict=True):
-        if not math.isfinite(low) or not math.isfinite(high):
-            raise overflow_error(clip.label)
+def check_finite_tokens(embedded: Sequence[Embedded], clips: Sequence[Clip]) -> None:
+    """Name the first clip whose features overflowed. It waits for the device once."""
+    check_widths(own.values for own in embedded)
+    if not torch.stack(torch.cat([own.values for own in embedded]).detach().aminmax()).isfinite().all():
+        parts = zip(clips, embedded, strict=True)
+        raise overflow_error(next(clip.label for clip, own in parts if not own.values.isfinite().all()))
 
 
 def overflow_error(*labels: str) -> ValueError:

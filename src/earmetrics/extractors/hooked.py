@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.clips import AudioFormat, Batch
 from earmetrics._networks.checkpoints import read_config, read_preprocessing, weight_files
 from earmetrics._networks.kernels import linear
-from earmetrics._utils.runtime import own_randomness
+from earmetrics._utils.runtime import MODEL_LOCK, own_randomness
 from earmetrics.checks import WeightsError
-from earmetrics.extractors.base import Emit, Extractor, Layer, Window, waveform_windows
+from earmetrics.extractors.base import Emit, Layer, Window, WindowedExtractor, waveform_windows
 from earmetrics.extractors.wav2vec2 import WINDOW_SECONDS, receptive_field
 
 
@@ -38,7 +38,9 @@ def load_pretrained(model_class: Any, path: Path, device: torch.device) -> Any:
     for module in model.modules():
         if type(module) is nn.Linear:
             module.forward = partial(_fast_forward, module)  # type: ignore[method-assign]
-    return model.to(device).eval().requires_grad_(False)
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.to(device, copy=True)  # It may map a file that the user later overwrites.
+    return model.eval().requires_grad_(False)
 
 
 def _fast_forward(module: nn.Linear, x: Tensor) -> Tensor:
@@ -53,12 +55,11 @@ def _kept(window: Window, tokens: Tensor) -> Tensor:
     return tokens[math.floor(window.keep.start * pace) :]
 
 
-class HookedExtractor(Extractor):
+class HookedExtractor(WindowedExtractor):
     """Layer k is the output of `blocks[k - 1]`, and the layer after the last block is the model's own output."""
 
     blocks: Sequence[nn.Module]
     hop: int
-    one_at_a_time = True
     is_differentiable = False  # They prepare audio in NumPy, or turn it into codes.
 
     def windows(self, clip: Tensor) -> Iterator[Window]:
@@ -71,7 +72,7 @@ class HookedExtractor(Extractor):
                 raise _DeepEnough
 
         # Several models draw a random number for layer drop even in evaluation mode.
-        with ExitStack() as hooks, own_randomness(self.device), suppress(_DeepEnough):
+        with MODEL_LOCK, ExitStack() as hooks, own_randomness(self.device), suppress(_DeepEnough):
             for number, block in enumerate(self.blocks, 1):
                 if number in layers:
                     hooks.enter_context(block.register_forward_hook(partial(read, number)))
@@ -124,8 +125,8 @@ class TransformersEncoder(HookedExtractor):
     def _measure_frame_rates(self, rate: int) -> None:
         """Configurations name the frame rate in many ways, or not at all; a second more of audio shows it."""
         self.hop = rate
-        short, long = self.embed([torch.zeros(seconds * rate, device=self.device) for seconds in (1, 2)], ())
-        self.frame_rates = {layer: len(long[layer]) - len(short[layer]) for layer in self.layers}
+        silence = Batch(torch.zeros(2, 1, 2 * rate, device=self.device), [rate, 2 * rate], ["1 s", "2 s"])
+        self.frame_rates = {layer: tokens.counts[1] - tokens.counts[0] for layer, tokens in self(silence, ()).items()}
         if not all(self.frame_rates.values()):
             raise ValueError("The model pads its input to a fixed length.")
         self.hop = math.ceil(rate / self.frame_rates[1])

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._networks.checkpoints import from_url, read_tensors
+from earmetrics._utils.runtime import MODEL_LOCK
 from earmetrics.checks import WeightsError
-from earmetrics.extractors.base import Emit, Extractor, ExtractorOptions, Layer, Window, waveform_windows
+from earmetrics.extractors.base import Emit, ExtractorOptions, Layer, Window, WindowedExtractor, waveform_windows
 
 PRIORS: dict[str, tuple[str, str]] = {
     "jukebox-5b": ("prior_5b", "5b/prior_level_2.pth.tar"),
@@ -35,22 +36,25 @@ def check(options: ExtractorOptions) -> None:
         raise ValueError(f"Jukebox runs in float32 only, but `dtype` is {options.dtype}.")
 
 
-class Jukebox(Extractor):
+def import_library() -> None:
+    """As it is imported, it hands two functions to a compiler that torch no longer has."""
+    try:
+        with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
+            import jukebox_infer.transformer.ops  # noqa: F401
+    except ImportError as error:
+        raise ImportError("Jukebox needs earmetrics' `jukebox` extra (non-commercial licence).") from error
+
+
+class Jukebox(WindowedExtractor):
     """Artist and genre are "unknown", the lyrics are empty, and every window is the start of a song."""
 
     audio_format = AudioFormat(_RATE, _TOP_HOP)
-    one_at_a_time = True
     is_differentiable = False
 
     def __init__(self, options: ExtractorOptions, device: torch.device) -> None:
-        try:
-            # As it is imported, it hands two functions to a compiler that torch no longer has.
-            with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
-                import jukebox_infer.transformer.ops  # noqa: F401
-            from jukebox_infer.hparams import setup_hparams
-            from jukebox_infer.make_models import make_prior, make_vqvae
-        except ImportError as error:
-            raise ImportError("Jukebox needs earmetrics' `jukebox` extra (non-commercial licence).") from error
+        import_library()
+        from jukebox_infer.hparams import setup_hparams
+        from jukebox_infer.make_models import make_prior, make_vqvae
 
         name, folder = options.source, options.weights
         preset, prior_file = PRIORS[name]
@@ -81,9 +85,10 @@ class Jukebox(Extractor):
         x, lyrics = self._first_input(window.data)
         for number, block in enumerate(self.blocks[: max(map(int, layers))], 1):
             # Sampling mode takes any length, where the training mode needs the whole context.
-            block.attn.del_cache()
-            x = block(x, encoder_kv=None, sample=True)
-            block.attn.del_cache()
+            with MODEL_LOCK:
+                block.attn.del_cache()
+                x = block(x, encoder_kv=None, sample=True)
+                block.attn.del_cache()
             if number in layers:
                 emit(number, [x[0, lyrics:][window.keep]])
 

@@ -1,11 +1,14 @@
 """The centred mel spectrogram that ATST-Frame, BYOL-A and Whisper start from."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._networks.kernels import linear, power_of
+from earmetrics._utils.ragged import on_device
 
 
 class MelPower:
@@ -17,13 +20,13 @@ class MelPower:
         from torchaudio.functional import melscale_fbanks
 
         self.fft = fft
-        self.taper = torch.hann_window(window, device=device)
+        self.taper = F.pad(torch.hann_window(window, device=device), [(fft - window) // 2] * 2)
         self.bank = melscale_fbanks(fft // 2 + 1, sample_rate=self.RATE, **bank).to(device)
 
-    def __call__(self, waveform: Tensor) -> Tensor:
-        """(frames, bands) of one waveform."""
-        # torch's own reflection has no deterministic backward pass on CUDA.
-        half = self.fft // 2
-        padded = torch.cat([waveform[1 : half + 1].flip(0), waveform, waveform[-half - 1 : -1].flip(0)])
-        spectrum = torch.stft(padded, self.fft, self.HOP, len(self.taper), self.taper, False, return_complex=True).mT
-        return linear(power_of(spectrum), self.bank.T)
+    def __call__(self, waveforms: Tensor, lengths: Sequence[int]) -> Tensor:
+        """(clips, frames, bands) of padded (clips, time). A clip of n samples has `1 + n // HOP` real frames."""
+        # Each clip is reflected at its own end. Unlike torch's reflection, this has a deterministic gradient on CUDA.
+        half, last = self.fft // 2, on_device([[n - 1] for n in lengths], waveforms.device, torch.int64)
+        places = torch.arange(-half, waveforms.shape[1] + half, device=waveforms.device).abs()
+        reflected = waveforms.gather(1, (last - (last - places).abs()).clamp(min=0))
+        return linear(power_of(torch.fft.rfft(reflected.unfold(1, self.fft, self.HOP) * self.taper)), self.bank.T)

@@ -12,10 +12,10 @@ from torch import Tensor
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._networks.checkpoints import Checkpoint, read_config, read_preprocessing
 from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
+from earmetrics._utils.ragged import budget, is_real, on_device, padded
 from earmetrics.extractors.base import TransformerExtractor, Window, waveform_windows
 
 WINDOW_SECONDS = 30
-_CPU_TOKENS = 128
 _RENAMES = {
     r"^(wav2vec2|hubert)\.": "",
     r"parametrizations\.weight\.original0": "weight_g",
@@ -81,47 +81,59 @@ class Wav2Vec2(TransformerExtractor):
         return weight, None if bias is None else bias.to(self.dtype)
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
-        """Convolve (time, channels) as it lies in memory, which spares two transposes a layer."""
-        image = x.to(self.dtype)[None, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, weight, bias, **options)[0, :, 0].T
+        """Convolve (clips, time, channels) as it lies in memory, which spares two transposes a layer."""
+        return F.conv2d(x.to(self.dtype)[:, None].permute(0, 3, 1, 2), weight, bias, **options)[:, :, 0].mT
 
     def windows(self, clip: Tensor) -> Iterator[Window]:
-        return waveform_windows(clip, WINDOW_SECONDS * self.rate, math.prod(self.strides))
+        hop = math.prod(self.strides)
+        for data, _, keep in waveform_windows(clip, WINDOW_SECONDS * self.rate, hop):
+            yield Window(data, (len(data) - self.audio_format.min_samples) // hop + 1, keep)
 
-    def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
-        return [self._embed(window.data) for window in windows]
-
-    def _first_layer(self, frames: Tensor) -> Callable[[Tensor], Tensor]:
-        """The first convolution, norm and GELU, for any stretch of these (time, kernel) frames."""
+    def _first_layer(self, frames: Tensor, counts: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        """The first convolution, norm and GELU, for any stretch of these padded (clips, time, kernel) frames."""
         weight, bias, norm = self.first[0].flatten(1), self.first[1], self.norms[0]
         if not self.norm_over_time:
             return lambda part: F.gelu(norm(F.linear(part, weight, bias)))
         # A channel's variance over time follows from the covariance of the frames. That folds the norm into the
         # weights, so the largest tensor in the network never has to exist whole.
-        mean = frames.mean(0)
+        shares = _shares(counts, frames.shape[1], self.device)[..., None]
+        mean = (frames * shares).sum(1, keepdim=True)
         centred = (frames - mean).to(torch.float32 if frames.is_mps else torch.float64)
         filters = weight.to(centred)
-        variance = ((filters @ (centred.T @ centred / len(frames))) * filters).sum(1).float()
-        folded = Linear(weight * (norm.weight * (variance + norm.eps).rsqrt())[:, None], norm.bias)
-        return lambda part: folded(part - mean, gelu=True)
+        variance = ((filters @ (centred.mT @ (centred * shares))) * filters).sum(2).float()
+        folded = weight.T * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
+        shift = weight.new_zeros(()) if norm.bias is None else norm.bias
+        return lambda part: torch.ops.aten.gelu_(torch.baddbmm(shift, part - mean, folded))
 
-    def _features(self, waveform: Tensor) -> Tensor:
-        """All the convolutions, on a CPU a stretch at a time so that their outputs stay in the cache."""
-        frames = waveform.unfold(0, self.first[0].shape[2], self.strides[0])
-        first_layer, hop = self._first_layer(frames), math.prod(self.strides[1:])
-        field = (self.audio_format.min_samples - frames.shape[1]) // self.strides[0] + 1
-        step, parts = _CPU_TOKENS * hop if frames.is_cpu else len(frames), []
-        for start in range(0, len(frames) - field + 1, step):
-            x = first_layer(frames[start : start + step + field - 1])
+    def _features(self, waveforms: Tensor, lengths: Sequence[int]) -> Tensor:
+        """All the convolutions, a stretch at a time so that on a CPU their outputs stay in the cache."""
+        channels, _, kernel = self.first[0].shape
+        frames = waveforms.unfold(1, kernel, self.strides[0])
+        first_layer = self._first_layer(frames, [(length - kernel) // self.strides[0] + 1 for length in lengths])
+        hop, field = math.prod(self.strides[1:]), (self.audio_format.min_samples - kernel) // self.strides[0] + 1
+        step, parts = hop * max(1, budget(self.device) // (2 * len(lengths) * hop * channels)), []
+        for start in range(0, frames.shape[1] - field + 1, step):
+            x = first_layer(frames[:, start : start + step + field - 1])
             for number, (weight, bias) in enumerate(self.convolutions, 1):
                 x = self._convolve(x, weight, bias, stride=(1, self.strides[number]))
                 x = torch.ops.aten.gelu_(x if self.norm_over_time else self.norms[number](x))
             parts.append(x)
-        return torch.cat(parts)
+        return torch.cat(parts, 1)
 
-    def _embed(self, waveform: Tensor) -> Tensor:
-        x = self._features(F.layer_norm(waveform, waveform.shape, eps=1e-7) if self.standardise else waveform)
+    def front_end(self, windows: Sequence[Window]) -> Tensor:
+        x, lengths = padded([window.data for window in windows]), [len(window.data) for window in windows]
+        if self.standardise:
+            shares = _shares(lengths, x.shape[1], self.device)
+            x = x - (x * shares).sum(1, keepdim=True)
+            x = x * ((x.square() * shares).sum(1, keepdim=True) + 1e-7).rsqrt() * (shares > 0)
+        x = self._features(x, lengths)
         x = self.projection(self.projection_norm(x) if self.projection_norm else x).float()
+        x = x * is_real([window.size for window in windows], x.shape[1], self.device)[..., None]
         padding = (0, self.position[0].shape[-1] // 2)
-        x = x + F.gelu(self._convolve(x, *self.position, padding=padding, groups=self.position_groups)[: len(x)])
+        x = x + F.gelu(self._convolve(x, *self.position, padding=padding, groups=self.position_groups)[:, : x.shape[1]])
         return self.input_norm(x) if self.input_norm else x
+
+
+def _shares(lengths: Sequence[int], length: int, device: torch.device) -> Tensor:
+    """(clips, length) weights that give each clip's mean."""
+    return is_real(lengths, length, device) / on_device([[count] for count in lengths], device)

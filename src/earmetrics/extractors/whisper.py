@@ -10,6 +10,7 @@ from torch import Tensor
 from earmetrics._audio.clips import AudioFormat
 from earmetrics._networks.checkpoints import Checkpoint, read_config
 from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
+from earmetrics._utils.ragged import padded
 from earmetrics.extractors.base import TransformerExtractor, Window, waveform_windows
 from earmetrics.extractors.mel import MelPower
 
@@ -40,16 +41,17 @@ class Whisper(TransformerExtractor):
         for window in waveform_windows(clip, size * _TOKEN_HOP, _TOKEN_HOP):
             yield Window(window.data, size, slice(window.keep.start, window.size))
 
-    def front_end(self, windows: Sequence[Window]) -> Sequence[Tensor]:
-        return [self._embed(window.data) for window in windows]
-
-    def _embed(self, waveform: Tensor) -> Tensor:
+    def front_end(self, windows: Sequence[Window]) -> Tensor:
         # A few tokens into the padding the convolutions' output is constant until the final token,
         # so a short stretch of silence stands for all of it.
-        size = len(self.positions)
-        tokens = min(size, len(waveform) // _TOKEN_HOP + 8)
-        x = self.mel(F.pad(waveform, (0, tokens * _TOKEN_HOP - len(waveform))))[:-1].clamp(min=1e-10).log10()
-        x = (x.clamp(min=x.max() - 8) + 4) / 4
+        size, waveforms = len(self.positions), [window.data for window in windows]
+        tokens = min(size, max(map(len, waveforms)) // _TOKEN_HOP + 8)
+        x = (
+            self.mel(padded(waveforms, tokens * _TOKEN_HOP), [tokens * _TOKEN_HOP] * len(windows))[:, :-1]
+            .clamp(min=1e-10)
+            .log10()
+        )
+        x = (x.maximum(x.amax((1, 2), keepdim=True) - 8) + 4) / 4
         for stride, convolution in enumerate(self.convolutions, 1):
-            x = convolution(F.pad(x, (0, 0, 1, 1)).unfold(0, 3, stride).flatten(1), gelu=True)
-        return torch.cat([x[:-1], x[-2].expand(size - tokens, -1), x[-1:]]) + self.positions
+            x = convolution(F.pad(x, (0, 0, 1, 1)).unfold(1, 3, stride).flatten(2), gelu=True)
+        return torch.cat([x[:, :-1], x[:, -2:-1].expand(-1, size - tokens, -1), x[:, -1:]], 1) + self.positions

@@ -14,8 +14,8 @@ from earmetrics.checks import check_choice
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.embedding import SampleRates
 from earmetrics.extractors.table import Source
-from earmetrics.metrics.base import EarMetric, State
-from earmetrics.metrics.items import Ids, first_of_each, item_numbers
+from earmetrics.metrics.base import CLAIMS, EarMetric, State
+from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, number_of, unknown_claims
 
 
 class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
@@ -70,7 +70,7 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
         # `score` is left out of the settings, so that a collection of all three keeps one state.
         super().__init__(
-            {"scores": State(torch.float64, "rows"), "keys": State(torch.int64, "rows")},
+            {"scores": State(torch.float64, "rows"), "keys": State(torch.int64, "rows"), **CLAIMS},
             scorer.settings,
             scorer.network,
             **kwargs,
@@ -94,14 +94,20 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
             target: Likewise, with as many clips. Their lengths may differ from those of `preds`.
             preds_lengths: The real number of samples in each clip of a padded batch.
             target_lengths: Likewise for `target`.
-            ids: An integer or string for each pair. Pairs with the same id count once, on all ranks together.
+            ids: An integer or string for each pair. An item that a sampler repeats then counts once.
+
+        Raises:
+            ValueError: For a bad clip, which it names, or other data under a used id. The state stays as it was.
+            WeightsError: If the network cannot be downloaded or read.
         """
         generated, references = self.scorer.pair_up(preds, target, preds_lengths, target_lengths)
         items = item_numbers(ids, len(generated))
         with torch.no_grad():
-            scores, reference_numbers = self.scorer(generated, references, self.device)
-        if len(scores):
-            self._accumulate(scores=scores, keys=torch.stack([items, items.new_tensor(reference_numbers)], 1))
+            scores, digests = self.scorer(generated, references, self.device)
+        if digests:
+            numbers = [number_of(reference) for _, reference in digests]
+            keys = torch.stack([items, items.new_tensor(numbers)], 1)
+            self._accumulate(scores=scores, keys=keys, claims=claims(items, map(number_of, digests), numbers))
 
     def _counted(self) -> tuple[Tensor, Tensor]:
         """Each item's scores, and its reference's number."""
@@ -118,3 +124,4 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
         """Format 1 has no keys. A 0 stands for an unknown item or reference."""
         states.setdefault("keys", [torch.zeros(len(part), 2, dtype=torch.int64) for part in states["scores"]])
+        states.setdefault("claims", unknown_claims(part[:, 0] for part in states["keys"]))

@@ -3,11 +3,12 @@
 import functools
 import hashlib
 import json
+import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -16,10 +17,10 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from earmetrics import __version__
-from earmetrics._networks.checkpoints import provenance
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics._utils.runtime import float64_device, move_and_cast
 from earmetrics.checks import NotEnoughDataError
+from earmetrics.metrics.items import check_claims
 from earmetrics.metrics.settings import comparable_setting
 
 Reduction = Literal["rows", "sum", "max"]
@@ -31,6 +32,29 @@ class State(NamedTuple):
     dtype: torch.dtype
     reduction: Reduction
     across_ranks: Reduction | None = None
+
+
+CLAIMS: dict[str, State] = {"claims": State(torch.int64, "rows")}
+"""The state of a metric that takes `ids`, whose rows are those of `items.claims`."""
+
+
+class _Lock:
+    """Guards a metric's states against other threads. A copy of the metric gets a new one."""
+
+    def __init__(self) -> None:
+        self.held = threading.RLock()
+
+    def __reduce__(self) -> tuple:
+        return _Lock, ()
+
+
+def _locked[MethodT: Callable](method: MethodT) -> MethodT:
+    @functools.wraps(method)
+    def alone(self: EarMetric, *args: Any, **kwargs: Any) -> Any:
+        with self._lock.held:
+            return method(self, *args, **kwargs)
+
+    return cast(MethodT, alone)
 
 
 class EarMetric[SummaryT](Metric):
@@ -45,6 +69,8 @@ class EarMetric[SummaryT](Metric):
 
     is_differentiable = False
     full_state_update = False
+    _released_states: Sequence[str] = ()
+    """States that only earlier releases saved, for `_migrate`."""
 
     def __init__(
         self,
@@ -57,7 +83,7 @@ class EarMetric[SummaryT](Metric):
         if kwargs.setdefault("compute_with_cache", False):
             raise ValueError("`compute_with_cache` must stay False: a cached result can hang a distributed run.")
         super().__init__(**kwargs)
-        self._states = dict(states)
+        self._states, self._lock = dict(states), _Lock()
         for name in states:
             self.add_state(name, [], dist_reduce_fx="cat")
         self._network, self._marker = network, ""
@@ -66,6 +92,7 @@ class EarMetric[SummaryT](Metric):
         self._saved_settings = json.dumps(comparable_setting(settings, portable=True))
         self._mark()
 
+    @_locked
     def _mark(self) -> None:
         """MetricCollection merges metrics whose states have equal names and close values, so one name must differ."""
         marker = f"settings_{self._digest[:16]}_{self._network.copy_id if self._network else 0}"
@@ -107,26 +134,29 @@ class EarMetric[SummaryT](Metric):
             yield
 
     def provenance(self) -> dict[str, Any]:
-        """What identifies the network, for the record of a result: its dtype and its weights' SHA-256. It loads."""
+        """What identifies the network, for the record of a result: its dtype and its loaded weights' SHA-256."""
         if self._network is None:
             return {"earmetrics": __version__}
-        return provenance(self._network.get(self.device).files, self._network.options.dtype)
+        return self._network.provenance(self.device)
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or a series of them, by default the current one, and return the figure and axes."""
         figure, ax = self._plot(val, ax)
         return figure or ax.figure, ax
 
+    @_locked
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         """Accumulate a batch and return the metric of that batch alone."""
         if self._is_synced:
             raise TorchMetricsUserError("A synced metric takes no data: call `unsync` first.")
         self._mark()
-        earlier, count = self.metric_state, self._update_count
+        earlier, kept, count = self.metric_state, self._kept(), self._update_count
         self._assign({name: [] for name in self._states})
         try:
             self.update(*args, **kwargs)
             batch = self.metric_state
+            if not any(batch[name] for name in kept):
+                self._assign(kept)
             self._to_sync = self.dist_sync_on_step
             value = self.compute()
         finally:
@@ -137,24 +167,37 @@ class EarMetric[SummaryT](Metric):
         self._forward_cache = value  # type: ignore[assignment]
         return value
 
+    @_locked
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the data of another metric with the same settings, or of its `metric_state`."""
         incoming = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         self._mark()
         if self._marker not in incoming:
             raise ValueError(f"Only the state of a {type(self).__name__} with the same settings can be merged.")
-        self._merge(incoming)
+        self._merge(incoming, from_other_rank=True)
         self._update_count += getattr(incoming_state, "update_count", 1)
 
+    @_locked
     def reset(self) -> None:
         """Forget the accumulated data. Networks and their caches stay."""
         # torchmetrics empties the lists in place, and members of a compute group share them.
+        kept = self._kept()
         self._assign({name: [] for name in self._states})
         super().reset()
+        self._assign(kept)
+
+    def _kept(self) -> dict[str, list[Tensor]]:
+        """The states that outlast `reset`. They also serve a call whose batch adds nothing to them."""
+        return {}
 
     def persistent(self, mode: bool = False) -> None:
         """Choose whether `state_dict` holds the accumulated data, with the settings that it belongs to."""
         self._persistent.update(dict.fromkeys(self._states, mode))
+
+    @_locked
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
+        """The accumulated data, if `persistent` asked for it."""
+        return super().state_dict(*args, **kwargs)
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         if any(self._persistent.values()):
@@ -166,8 +209,8 @@ class EarMetric[SummaryT](Metric):
         if unlike := [name for name in own if saved.get(name, own[name]) != own[name]]:
             details = "; ".join(f"{name}={saved[name]!r}, not {own[name]!r}" for name in unlike)
             raise ValueError(f"This state was saved by a metric with other settings: {details}.")
-        states = {name: state_dict.pop(prefix + name) for name in self._states if prefix + name in state_dict}
-        if states:
+        names = (*self._states, *self._released_states)
+        if states := {name: state_dict.pop(prefix + name) for name in names if prefix + name in state_dict}:
             self._migrate(states)
             self._assign({name: list(states.get(name, [])) for name in self._states})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
@@ -182,6 +225,9 @@ class EarMetric[SummaryT](Metric):
     def _has_data(self) -> bool:
         return any(getattr(self, name) for name in self._states)
 
+    def _parts(self, name: str) -> list[Tensor]:
+        return getattr(self, name)
+
     def _total(self, name: str) -> Tensor:
         """A state as one tensor, which must not be written to."""
         parts = [part.to(self._state_device) for part in getattr(self, name)]
@@ -189,9 +235,17 @@ class EarMetric[SummaryT](Metric):
 
     def _accumulate(self, **values: Tensor) -> None:
         """Add to some of the states, all or none. The tensors must not be the caller's own."""
-        self._merge({name: [values[name].detach()] if name in values else [] for name in self._states})
+        given = {name: [value.detach()] for name, value in values.items() if value.numel()}
+        self._merge({name: given.get(name, []) for name in self._states})
 
-    def _merge(self, incoming: Mapping[str, Any]) -> None:
+    def _check(self, incoming: Mapping[str, Any]) -> None:
+        """Refuse states that do not go with those held."""
+
+    @_locked
+    def _merge(self, incoming: Mapping[str, Any], *, from_other_rank: bool = False) -> None:
+        self._check(incoming)
+        if incoming.get("claims"):
+            check_claims(self._parts("claims"), incoming["claims"], from_other_rank=from_other_rank)
         self._assign(
             {
                 name: self._combine(name, [*getattr(self, name), *incoming[name]], state.reduction)
@@ -219,14 +273,14 @@ class EarMetric[SummaryT](Metric):
 
     @contextmanager
     def _synced(self, wanted: bool) -> Iterator[None]:
-        if self._is_synced:
-            yield
-            return
-        self.sync(dist_sync_fn=self.dist_sync_fn, should_sync=wanted)
-        try:
-            yield
-        finally:
-            self.unsync(should_unsync=self._is_synced)
+        with self._lock.held:
+            was_synced = self._is_synced
+            if not was_synced:
+                self.sync(dist_sync_fn=self.dist_sync_fn, should_sync=wanted)
+            try:
+                yield
+            finally:
+                self.unsync(should_unsync=self._is_synced and not was_synced)
 
     def _sync_dist(self, dist_sync_fn: Callable = gather_all_tensors, process_group: Any = None) -> None:
         def gather(tensor: Tensor) -> list[Tensor]:
@@ -238,6 +292,8 @@ class EarMetric[SummaryT](Metric):
             local = self._total(name) if getattr(self, name) else torch.empty(0, dtype=state.dtype)
             shapes, values = gather(torch.tensor(local.shape)), gather(local.flatten())
             gathered[name] = [v.reshape(s.tolist()) for s, v in zip(shapes, values, strict=True) if v.numel()]
+        for rank, part in enumerate(gathered.get("claims", [])):
+            check_claims(gathered["claims"][:rank], [part], from_other_rank=True)
         self._assign(
             {
                 name: self._combine(name, gathered[name], state.across_ranks or state.reduction)
@@ -245,12 +301,16 @@ class EarMetric[SummaryT](Metric):
             }
         )
 
+    @_locked
+    def _count_update(self) -> None:
+        self.__dict__["_update_count"] += 1
+
     def _wrap_update(self, update: Callable) -> Callable:
         @functools.wraps(update)
         def counted_if_accepted(*args: Any, **kwargs: Any) -> None:
             self._mark()
             update(*args, **kwargs)
-            self.__dict__["_update_count"] += 1
+            self._count_update()
 
         return counted_if_accepted
 

@@ -2,26 +2,33 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths, NamedClip, split_batch
 from earmetrics.checks import NotEnoughDataError, check_choice
-from earmetrics.distances.frechet import distance_between, group_moments, summarise_frechet
+from earmetrics.distances.frechet import distance_between, group_moments, moments, rows_with, summarise_frechet
 from earmetrics.distances.kernel import Kernel, KernelSums, summarise_kernel
 from earmetrics.distances.sets import GROUPS, Grouped
 from earmetrics.distances.summary import DistanceSummary
-from earmetrics.extractors.base import ExtractorOptions, Layer
-from earmetrics.extractors.cache import as_number, fingerprints
-from earmetrics.extractors.embedding import Embedder, SampleRates, check_features, chunks, split_by_samples
+from earmetrics.extractors.base import ExtractorOptions, Layer, check_widths
+from earmetrics.extractors.embedding import Embedder, SampleRates, check_finite_tokens, means_of
 from earmetrics.extractors.table import Source
-from earmetrics.metrics.base import EarMetric, State
-from earmetrics.metrics.items import Ids, first_of_each, item_numbers
+from earmetrics.metrics.base import CLAIMS, EarMetric, State
+from earmetrics.metrics.items import Ids, claims, first_of_each, is_among, item_numbers, number_of, unknown_claims
 
 _SIDES = ("preds", "target")
-_ROWS_HELD = 4096
+_STATES = {
+    **{f"{side}_rows": State(torch.float32, "rows") for side in _SIDES},
+    # For each clip: a number by which it counts once or 0, its group, and how many rows it has.
+    **{f"{side}_clips": State(torch.int64, "rows") for side in _SIDES},
+    # It has a value if the state holds references from 0.2.0, which cannot be recognised when they come again.
+    "target_of_release": State(torch.int64, "max"),
+    **CLAIMS,
+}
 
 
 class AudioDistance(EarMetric[DistanceSummary]):
@@ -30,15 +37,13 @@ class AudioDistance(EarMetric[DistanceSummary]):
     Args:
         extractor: As in `AudioBERTScore`, like `layer`, `sample_rate`, `weights`, `dtype` and `cache_mb`.
         embedding: `"clip"` takes each clip's mean token, and `"frames"` all its tokens.
-        reset_real_features: With False, `reset` keeps the references. Each distinct one then counts once and is
-            embedded once, whether or not later epochs pass it again.
+        reset_real_features: With False, `reset` keeps the references, and later epochs need not pass them.
         score_padding: Whether AST's padding, and exact zeros at a clip's end, are part of its embedding.
         kwargs: The options of `torchmetrics.Metric`.
     """
 
     higher_is_better = False
-    # A row's keys are its group, and its item's number or 0.
-    _side_states: ClassVar = {"rows": State(torch.float32, "rows"), "keys": State(torch.int64, "rows")}
+    _released_states = ("preds_keys", "target_keys", "preds_moments", "target_moments")
 
     def __init__(
         self,
@@ -57,9 +62,8 @@ class AudioDistance(EarMetric[DistanceSummary]):
         check_choice("embedding", embedding, ("clip", "frames"))
         check_choice("reset_real_features", reset_real_features, (True, False))
         embedder = Embedder(ExtractorOptions(extractor, weights, dtype, score_padding), layer, sample_rate, cache_mb)
-        states = {f"{side}_{name}": state for side in _SIDES for name, state in self._side_states.items()}
         settings = {**embedder.settings, "embedding": embedding, "reset_real_features": reset_real_features}
-        super().__init__(states, settings, embedder.network, **kwargs)
+        super().__init__(_STATES, settings, embedder.network, **kwargs)
         self.embedder, self.embedding, self.reset_real_features = embedder, embedding, reset_real_features
 
     def update(
@@ -73,66 +77,103 @@ class AudioDistance(EarMetric[DistanceSummary]):
     ) -> None:
         """Add generated audio, references or both. They need not be paired or equally many.
 
+        Each distinct reference counts once, however often it is passed.
+
         Args:
             preds: In any form of `AudioBERTScore`, or None.
             target: Likewise.
             preds_lengths: The real number of samples in each clip of a padded batch.
             target_lengths: Likewise for `target`.
-            ids: An integer or string for each clip, or pair. A side's clips with the same id count once.
+            ids: An integer or string for each clip, or pair. An item that a sampler repeats then counts once.
+
+        Raises:
+            ValueError: For a bad clip, which it names, or other data under a used id. The state stays as it was.
+            WeightsError: If the network cannot be downloaded or read.
         """
         batches = zip(_SIDES, (preds, target), (preds_lengths, target_lengths), self.embedder.rates, strict=True)
         sides = {
             side: split_batch(audio, side, lengths, rate) for side, audio, lengths, rate in batches if audio is not None
         }
         items = {side: item_numbers(ids, len(clips)).tolist() for side, clips in sides.items()}
-        if any(sides.values()):
-            self.embedder.start_batch(self.device)
+        if not any(sides.values()):
+            return
         new: dict[str, list[Tensor]] = {name: [] for name in self._states}
-        with torch.no_grad():
-            for side, clips in sides.items():
-                for part in zip(chunks(clips, self.device), chunks(items[side], self.device), strict=True):
-                    if embedded := self._embedded(side, *part):
-                        rows, keys = _joined(embedded)
-                        new[f"{side}_rows"].append(rows)
-                        new[f"{side}_keys"].append(keys)
+        with torch.no_grad(), self.embedder.new_batch(self.device):
+            numbers = {side: self._embed(side, clips, items[side], new) for side, clips in sides.items()}
+        for side, own in numbers.items() if ids is not None else ():
+            named = torch.tensor([number_of(side, item) for item in items[side]])
+            new["claims"] += [claims(named, own, numbers.get("target"))] if own else []
         self._merge(new)
 
-    def _embedded(self, side: str, named: Sequence[NamedClip], items: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
-        """Each clip's rows and their keys."""
-        clips = [self.embedder.unpadded(clip)[0] for clip in self.embedder.load(named, self.device)]
-        digests = fingerprints(clips)
-        wanted = list(range(len(clips)))
-        if side == "target" and not self.reset_real_features:
-            items = list(map(as_number, digests))
-            held = self._total("target_keys")[:, 1] if self.target_keys else torch.empty(0, dtype=torch.int64)
-            wanted = (~torch.isin(held.new_tensor(items), held)).nonzero()[:, 0].tolist()
-        results = []
-        for part in split_by_samples([len(clips[k]) for k in wanted]):
-            chosen = wanted[part.start : part.stop]
-            kept = digests if side == "target" and self.reset_real_features else ()
-            tokens = self.embedder.tokens({digests[k]: clips[k] for k in chosen}, self.device, kept)
-            for k in chosen:
-                rows = tokens[digests[k]] if self.embedding == "frames" else tokens[digests[k]].mean(0, keepdim=True)
-                # Groups follow the content, so that neither the order nor the ranks change an interval.
-                group = torch.full((len(rows),), as_number(digests[k]) % GROUPS)
-                numbers = (items[k] + torch.arange(len(rows))) * bool(items[k])
-                results.append((rows, torch.stack([group, numbers], 1)))
-        check_features([rows for rows, _ in results], [named[k] for k in wanted])
-        return results
+    def _embed(self, side: str, named: Sequence[NamedClip], items: list[int], new: dict[str, list]) -> list[int]:
+        """Add a side's clips to the new states, and return a number for each one's samples."""
+        numbers: list[int] = []
+        for read in self.embedder.read(zip(named), self.device):
+            wanted = []
+            for clip in read:
+                number = number_of(clip.digest)
+                if side == "preds":
+                    wanted.append((clip, items[len(numbers)], number))
+                elif not is_among(number, self._parts("target_clips")):
+                    wanted.append((clip, number, number))
+                numbers.append(number)
+            if not wanted:
+                continue
+            clips = [self.embedder.unpadded([clip], self.device)[0] for clip, _, _ in wanted]
+            tokens = self.embedder.tokens(clips, self.device, clips if side == "target" else ())
+            check_finite_tokens(tokens, clips)
+            is_clip = self.embedding == "clip"
+            rows = means_of(tokens) if is_clip else torch.cat([own.values for own in tokens])
+            counts = [1 if is_clip else own.values.shape[0] for own in tokens]
+            # Groups follow the content, so that neither the order nor the ranks change an interval.
+            keys = [[item, number % GROUPS, count] for (_, item, number), count in zip(wanted, counts, strict=True)]
+            new[f"{side}_rows"].append(rows)
+            new[f"{side}_clips"].append(torch.tensor(keys))
+        return numbers
 
-    def reset(self) -> None:
-        """Forget the generated audio, and the references unless `reset_real_features` is False."""
-        kept = {name: getattr(self, name) for name in self._states if name.startswith("target")}
-        super().reset()
-        if not self.reset_real_features:
-            self._assign(kept)
+    def _check(self, incoming: Mapping[str, Any]) -> None:
+        both = self.metric_state, incoming
+        check_widths(rows for states in both for side in _SIDES for rows in states[f"{side}_rows"])
+        if not self.reset_real_features and any(
+            a["target_of_release"] and b["target_rows"] for a, b in (both, both[::-1])
+        ):
+            raise ValueError(
+                "The references in this state were kept by earmetrics 0.2.0, and would count twice if they came again. "
+                "Pass no `target`, or give all the references to a new metric."
+            )
 
-    def _rows(self, side: str) -> Grouped:
-        if not getattr(self, f"{side}_rows"):
-            raise NotEnoughDataError(f"It has had no `{side}`.")
-        groups, items = self._total(f"{side}_keys").unbind(1)
-        counts = first_of_each(items)
-        return Grouped(self._total(f"{side}_rows")[counts], groups[counts])
+    def _kept(self) -> dict[str, list[Tensor]]:
+        return {name: self._parts(name) for name in self._states if "target" in name and not self.reset_real_features}
+
+    def _migrate(self, states: dict[str, list[Tensor]]) -> None:
+        """0.2.0 had a group and an id's number for each row. FAD had sums in place of some rows."""
+        if "claims" in states:
+            return
+        for side in _SIDES:
+            rows, keys = list(states[f"{side}_rows"]), list(states.pop(f"{side}_keys"))
+            for sums in states.pop(f"{side}_moments", []):
+                for group, own in enumerate(map(rows_with, sums.cpu())):
+                    rows.append(own.float())
+                    keys.append(torch.tensor([group, 0]).expand(len(own), 2))
+            states[f"{side}_rows"], states[f"{side}_clips"] = (
+                rows,
+                [F.pad(part.flip(1), (0, 1), value=1) for part in keys],
+            )
+        items = [item for part in states["preds_clips"] for item in part[:, 0].tolist() if item]
+        states["claims"] = unknown_claims([torch.tensor([number_of("preds", item) for item in items])])
+        states["target_of_release"] = [torch.ones(1, dtype=torch.int64)] if states["target_rows"] else []
+
+    def _sets(self) -> list[Grouped]:
+        sets = []
+        for side in _SIDES:
+            if not getattr(self, f"{side}_rows"):
+                raise NotEnoughDataError(f"It has had no `{side}`.")
+            items, groups, counts = self._total(f"{side}_clips").unbind(1)
+            rows, groups = self._total(f"{side}_rows"), groups.repeat_interleave(counts)
+            once = first_of_each(items).repeat_interleave(counts)
+            sets.append(Grouped(rows, groups) if once.all() else Grouped(rows[once], groups[once]))
+        check_widths(own.rows for own in sets)
+        return sets
 
 
 class FrechetAudioDistance(AudioDistance):
@@ -148,41 +189,12 @@ class FrechetAudioDistance(AudioDistance):
     """
 
     plot_lower_bound = 0.0
-    _side_states: ClassVar = AudioDistance._side_states | {"moments": State(torch.float64, "sum")}
-
-    def _merge(self, incoming: Mapping[str, Any]) -> None:
-        """Rows are added to the sums in bulk, which is far cheaper. Those with an id wait, as they may come again."""
-        for side in _SIDES:
-            for sums, rows in zip(getattr(self, f"{side}_moments"), incoming[f"{side}_rows"], strict=False):
-                _check_width(sums.shape[-1] - 1, rows.shape[1])
-        super()._merge(incoming)
-        for side in _SIDES:
-            has_plain = any((keys[:, 1] == 0).any() for keys in incoming[f"{side}_keys"])
-            if not has_plain or sum(map(len, getattr(self, f"{side}_keys"))) <= _ROWS_HELD:
-                continue
-            keys = self._total(f"{side}_keys")
-            if (plain := keys[:, 1] == 0).sum() > _ROWS_HELD:
-                rows = self._total(f"{side}_rows")
-                sums = sum(getattr(self, f"{side}_moments"), group_moments(Grouped(rows[plain], keys[plain, 0])))
-                rest = {f"{side}_rows": rows[~plain], f"{side}_keys": keys[~plain]}
-                self._assign({name: [part] if len(part) else [] for name, part in rest.items()})
-                self._assign({f"{side}_moments": [sums]})
-
-    def _moments(self) -> list[Tensor]:
-        sides = []
-        for side in _SIDES:
-            parts = [self._total(f"{side}_moments")] if getattr(self, f"{side}_moments") else []
-            if getattr(self, f"{side}_rows") or not parts:
-                parts.append(group_moments(self._rows(side)))
-            sides.append(sum(parts[1:], parts[0]))
-        _check_width(*(sums.shape[-1] - 1 for sums in sides))
-        return sides
 
     def _value(self) -> Tensor:
-        return distance_between(*(sums.sum(0) for sums in self._moments()))
+        return distance_between(*(moments(own.rows) for own in self._sets()))
 
     def _summary(self) -> DistanceSummary:
-        return summarise_frechet(*self._moments())
+        return summarise_frechet(*map(group_moments, self._sets()))
 
 
 class KernelAudioDistance(AudioDistance):
@@ -197,26 +209,10 @@ class KernelAudioDistance(AudioDistance):
         tensor(121.3061)
     """
 
-    def _sets(self) -> tuple[Grouped, Kernel]:
-        preds, target = map(self._rows, _SIDES)
-        _check_width(preds.rows.shape[1], target.rows.shape[1])
-        return preds, Kernel(target)
-
     def _value(self) -> Tensor:
-        return KernelSums(*self._sets()).distance()
+        preds, target = self._sets()
+        return KernelSums(preds, Kernel(target)).distance()
 
     def _summary(self) -> DistanceSummary:
-        return summarise_kernel(*self._sets())
-
-
-def _joined(embedded: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Several clips' rows as one tensor, and their keys as another."""
-    rows, keys = zip(*embedded, strict=True)
-    for other in rows:
-        _check_width(rows[0].shape[1], other.shape[1])
-    return torch.cat(rows), torch.cat(keys)
-
-
-def _check_width(first: int, second: int) -> None:
-    if first != second:
-        raise ValueError(f"The extractor must give every clip's tokens one size, but gave {first} and {second}.")
+        preds, target = self._sets()
+        return summarise_kernel(preds, Kernel(target))

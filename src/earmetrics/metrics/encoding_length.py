@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from earmetrics._utils.runtime import as_integers
-from earmetrics.metrics.base import EarMetric, State
-from earmetrics.metrics.items import Ids, first_of_each, item_numbers
+from earmetrics.metrics.base import CLAIMS, EarMetric, State
+from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, number_of, unknown_claims
 from earmetrics.midi.length_summary import EncodingLengthSummary, summarise_lengths
 from earmetrics.midi.lengths import LengthCounts, as_encoding, count_piece, from_released_counts, length_options
+from earmetrics.midi.pieces import Piece
 
 
 class EncodingLength(EarMetric[EncodingLengthSummary]):
@@ -53,7 +54,7 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         encoding = as_encoding(encoding, options)
         settings = {"encoding": encoding.settings, **options._asdict()}
         # A piece with an id may come again, so it keeps a row of its own: that id's number, then its counts.
-        states = {"counts": State(torch.int64, "sum"), "items": State(torch.int64, "rows")}
+        states = {"counts": State(torch.int64, "sum"), "items": State(torch.int64, "rows"), **CLAIMS}
         super().__init__(states, settings, **kwargs)
         self._encoding, self._options = encoding, options
 
@@ -63,25 +64,29 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         Args:
             pieces: A path, bytes, a symusic `Score` or (notes, 4) CP ids; a list of those; or a padded
                 (pieces, notes, 4) batch of CP ids.
-            ids: An integer or string for each piece. Those with the same id count once, on all ranks together.
+            ids: An integer or string for each piece. An item that a sampler repeats then counts once.
         """
         self._encoding.check_unchanged()
         if isinstance(pieces, Tensor | np.ndarray) and pieces.ndim == 3:
             pieces = list(as_integers("pieces", pieces).cpu())
         elif not isinstance(pieces, list | tuple) and not hasattr(pieces, "__next__"):
             pieces = [pieces]
-        counts = [self._count(piece) for piece in pieces]
+        counts, data = [], []
+        for piece in map(self._read, pieces):
+            counts.append(count_piece(piece, self._encoding, self._options))
+            data.append(0 if ids is None else number_of(piece.notes.ids, counts[-1]))
         if counts and ids is None:
             self._accumulate(counts=torch.tensor(LengthCounts.total(counts)))
         elif counts:
-            self._accumulate(items=torch.cat([item_numbers(ids, len(counts))[:, None], torch.tensor(counts)], 1))
+            items = item_numbers(ids, len(counts))
+            self._accumulate(items=torch.cat([items[:, None], torch.tensor(counts)], 1), claims=claims(items, data))
 
-    def _count(self, piece: Any) -> LengthCounts:
+    def _read(self, piece: Any) -> Piece:
         if isinstance(piece, Tensor | np.ndarray):
             if piece.ndim != 2:
                 raise ValueError(f"A piece's ids must be (notes, 4), but are {tuple(piece.shape)}.")
             piece = as_integers("pieces", piece).cpu().numpy()
-        return count_piece(self._options.read(piece), self._encoding, self._options)
+        return self._options.read(piece)
 
     def _counts(self) -> LengthCounts:
         rows = [self._total("counts").tolist()] if self.metric_state["counts"] else []
@@ -102,3 +107,4 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
             states["counts"] = [
                 part.new_tensor(from_released_counts(part.tolist(), self._encoding)) for part in states["counts"]
             ]
+        states.setdefault("claims", unknown_claims(part[:, 0] for part in states.get("items", [])))

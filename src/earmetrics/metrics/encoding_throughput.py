@@ -61,7 +61,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
             self._warmup_left -= 1
         else:
             self._record(work, seconds)
-            self.__dict__["_update_count"] += 1
+            self._count_update()
 
     def update(self, batch: Any, seconds: float | Tensor) -> None:
         """Add a step that you timed yourself. Every such step counts."""

@@ -1,24 +1,26 @@
 """Helicality as a metric."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
+from earmetrics._audio.batches import Audio, Lengths, NamedClip, split_batch
+from earmetrics._audio.clips import batches, read_clips
 from earmetrics._audio.limits import check_sample_rate
-from earmetrics._utils.runtime import move_and_cast
-from earmetrics.extractors.base import ExtractorOptions, Layer
+from earmetrics._utils.ragged import in_order, padded
+from earmetrics._utils.runtime import evaluating, move_and_cast
+from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer
 from earmetrics.extractors.table import Source, preset_of, shared_extractor
 from earmetrics.helix.model import Bounds
 from earmetrics.helix.score import Method, Pitches, fit_layers, fit_options, layered, pitch_numbers, semitones_of
 from earmetrics.helix.summarising import check_scored, summarise_helices
 from earmetrics.helix.summary import HelicalitySummary
-from earmetrics.metrics.base import EarMetric, State, check_item_shape
-from earmetrics.metrics.items import Ids, first_of_each, item_numbers
+from earmetrics.metrics.base import CLAIMS, EarMetric, State, check_item_shape
+from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, number_of, unknown_claims
 
 
 class Helicality(EarMetric[HelicalitySummary]):
@@ -80,7 +82,7 @@ class Helicality(EarMetric[HelicalitySummary]):
             raise ValueError("`weights`, `sample_rate` and `dtype` need an `extractor`.")
         states = {"features": State(torch.float64, "sum"), "counts": State(torch.int64, "sum")}
         # A note with an id may come again, so it keeps rows of its own: its features, and its id's number and pitch.
-        states |= {"item_features": State(torch.float64, "rows"), "item_keys": State(torch.int64, "rows")}
+        states |= {"item_features": State(torch.float64, "rows"), "item_keys": State(torch.int64, "rows"), **CLAIMS}
         super().__init__(states, settings, network, **kwargs)
         self.pitches, self.options, self.sample_rate = tuple(numbers.tolist()), options, sample_rate
         self.layers: tuple[Layer, ...] = tuple(preset_of(network.options).layers) if network else ()
@@ -97,7 +99,7 @@ class Helicality(EarMetric[HelicalitySummary]):
             features: (batch, dim) or (batch, layers, dim). With an extractor, audio in any form of `AudioBERTScore`.
             pitch: Each note's MIDI number.
             lengths: The real number of samples in each clip of a padded batch.
-            ids: An integer or string for each note. Those with the same id count once, on all ranks together.
+            ids: An integer or string for each note. An item that a sampler repeats then counts once.
         """
         if self._network is None and lengths is not None:
             raise ValueError("`lengths` is for audio, which needs an `extractor`.")
@@ -112,19 +114,44 @@ class Helicality(EarMetric[HelicalitySummary]):
         if not len(notes):
             return
         if self._network is not None:
-            extractor = self._network.get(self.device)
-            clips = load_clips(notes, extractor.audio_format.or_at(self.sample_rate), self.device)
-            notes, layers = extractor.pool([clip.samples for clip in clips])
+            notes, layers, digests = self._pooled(self._network.get(self.device), notes)
         features = layered(notes).to(self._state_device)
-        for held in (*self.metric_state["features"], *self.metric_state["item_features"]):
-            check_item_shape("features", held, features)
         if ids is None:
             sums, counts = self._by_pitch(features, numbers)
             self._accumulate(features=sums, counts=counts)
         else:
-            self._accumulate(item_features=features.clone(), item_keys=torch.stack([items, numbers], 1))
+            pitches = list(map(number_of, numbers.tolist()))
+            contents = features.numpy(force=True) if self._network is None else digests
+            claimed = claims(items, map(number_of, contents, pitches, strict=True), pitches)
+            self._accumulate(item_features=features.clone(), item_keys=torch.stack([items, numbers], 1), claims=claimed)
         if self._network is not None:
             self.layers = layers
+
+    def _pooled(self, extractor: Extractor, notes: list[NamedClip]) -> tuple[Tensor, tuple[Layer, ...], list[bytes]]:
+        """Means over time as (notes, layers, dim), the layers' names, and the notes' digests.
+
+        Narrower layers are padded with zeros, which change no distance.
+        """
+        wanted, parts, means = extractor.audio_format.or_at(self.sample_rate), [], []
+        digests: list[bytes] = []
+        with evaluating(self.device):
+            for clips in read_clips(zip(notes), wanted, self.device):
+                for part, batch in batches(clips, wanted, self.device):
+                    layers = extractor.pool(batch)
+                    means.append(padded([mean.T for mean in layers.values()]).permute(2, 0, 1))
+                    parts.append([len(digests) + index for index in part])
+                digests += [clip.digest for clip in clips]
+        return in_order(parts, means), tuple(layers), digests
+
+    def _check(self, incoming: Mapping[str, Any]) -> None:
+        parts = [
+            part for states in (self.metric_state, incoming) for part in (*states["features"], *states["item_features"])
+        ]
+        for part in parts:
+            check_item_shape("features", parts[0], part)
+
+    def _migrate(self, states: dict[str, list[Tensor]]) -> None:
+        states.setdefault("claims", unknown_claims(part[:, 0] for part in states.get("item_keys", [])))
 
     def _by_pitch(self, features: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Each pitch's sum and count. It is a product, since `index_add` on a GPU adds in an order that varies."""

@@ -140,7 +140,8 @@ def _add_distances(summary: dict[str, Any], metrics: Sequence[str], run: Run, un
         rows = torch.from_numpy(np.stack([run.notes[digest] for digest in found]))
         return Grouped(rows, torch.tensor([groups.get(digest, k % GROUPS) for k, digest in enumerate(found)]))
 
-    target = embeddings("the reference", set(map(run.digests.get, run.pairing.references)))
+    known = sorted(run.notes.keys() & set(map(run.digests.get, run.pairing.references)))
+    target = embeddings("the reference", {run.notes[f"samples of {file}"].tobytes(): file for file in known}.values())
     for metric in metrics:
         prepare, summarise = _DISTANCES[metric]
         prepared = prepare(target)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics._audio.batches import Audio, Lengths, load_clips, split_batch
+from earmetrics._audio.batches import Audio, Lengths, split_batch
+from earmetrics._audio.clips import load_clips
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics.checks import check_integer
 from earmetrics.concentration.labelled import LabelledTokens
@@ -18,8 +19,8 @@ from earmetrics.concentration.options import PAPER_TOP_K, ConcentrationOptions, 
 from earmetrics.concentration.summary import TokenConcentrationSummary, summarise_concentration
 from earmetrics.concentration.token_grids import token_grids
 from earmetrics.concentration.tokenizers.loading import TokenizerRecipe, tokenizer_recipe
-from earmetrics.metrics.base import EarMetric, State
-from earmetrics.metrics.items import Ids, first_of_each, item_numbers
+from earmetrics.metrics.base import CLAIMS, EarMetric, State
+from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, number_of, unknown_claims
 
 _MIXED_LABELS = "`labels` must be all strings or all integers, in every batch and on every rank."
 
@@ -91,6 +92,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             "label_names": State(torch.uint8, "rows"),
             # Tokens are kept flat. This is (1, codebooks), and only its shape counts.
             "codebook_axis": State(torch.uint8, "max"),
+            **CLAIMS,
         }
         network = SharedNetwork(TokenizerRecipe.load, recipe) if recipe else None
         settings = vars(options) | {"top_k": top_k or PAPER_TOP_K} | (recipe._asdict() if recipe else {"source": None})
@@ -110,7 +112,7 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
                 With a tokenizer, audio in any form of `AudioBERTScore`.
             labels: A string or an integer for each clip.
             lengths: The real length of each clip of a padded batch: in steps of tokens, or in samples of audio.
-            ids: An integer or string for each clip. Those with the same id count once, on all ranks together.
+            ids: An integer or string for each clip. An item that a sampler repeats then counts once.
         """
         if self.recipe is None:
             grids = token_grids(tokens, lengths, self.options)
@@ -123,20 +125,24 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         if named and self._network:
             tokenizer = self._network.get(self.device)
             clips = load_clips(named, tokenizer.audio_format.or_at(self.recipe.sample_rate), self.device)
-            rows = tokenizer.rows([clip.samples for clip in clips])
+            rows = tokenizer.rows(clips)
             self._add(rows[:, None] if self.recipe.is_of_images else token_grids(rows, None, self.options), labels, ids)
 
     def _add(self, grids: Tensor, labels: np.ndarray, ids: Ids) -> None:
         """Grids are (clips, codebooks, time), with one more axis for the patches of k-means."""
         batch = {"tokens": grids.flatten(1, 2).clone(), "codebook_axis": torch.zeros(1, grids.shape[1])}
         batch["items"] = item_numbers(ids, len(labels))
+        if ids is not None:
+            classes = list(map(number_of, labels.tolist()))
+            data = map(number_of, grids.numpy(force=True), classes, strict=True)
+            batch["claims"] = claims(batch["items"], data, classes)
         if labels.dtype == object:
             batch["label_names"] = pack_names(labels)
         else:
             batch["labels"] = torch.tensor(labels)
         self._accumulate(**batch)
 
-    def _merge(self, incoming: Mapping[str, Any]) -> None:
+    def _check(self, incoming: Mapping[str, Any]) -> None:
         if all(getattr(self, name) or incoming[name] for name in ("labels", "label_names")):
             raise ValueError(_MIXED_LABELS)
         if len(widths := {part.shape[1] for part in (*self.metric_state["tokens"], *incoming["tokens"])}) > 1:
@@ -144,10 +150,10 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
                 f"Every clip needs as many positions, but they have {min(widths)} and {max(widths)}. "
                 "`time_bins` puts clips of different lengths on one grid."
             )
-        super()._merge(incoming)
 
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
         states.setdefault("items", [torch.zeros(len(part), dtype=torch.int64) for part in states["tokens"]])
+        states.setdefault("claims", unknown_claims(states["items"]))
 
     def _counted(self) -> tuple[np.ndarray, np.ndarray]:
         """Each item's row, and which of all the rows those are."""

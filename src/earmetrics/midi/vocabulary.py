@@ -54,7 +54,7 @@ def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
         track = np.repeat(np.arange(len(sizes)), sizes)
         order = np.argsort((onset * len(sizes) + track) * 128 + pitch, kind="stable")
         # MidiBERT's grid stops short of the last onset.
-        step = np.minimum(step, max(onset.max() - 1, 0) * _POSITIONS_PER_BEAT // resolution)
+        step = np.minimum(step, max(int(onset.max()) - 1, 0) * _POSITIONS_PER_BEAT // resolution)
     else:
         # Sorting by the ids themselves makes the order independent of the resolution and of the tracks.
         order = np.argsort((step * 128 + pitch) * _DURATIONS + duration)

@@ -113,7 +113,7 @@ class Calibration(Result):
         """Draw Pearson's correlation over p and lambda, at the best setting's layer and score."""
         figure, ax = axes(ax)
         table = self.pearson[self.sweep.layers.index(self.best.layer), Scores._fields.index(self.best.score)]
-        figure.colorbar(ax.imshow(table.T, origin="lower", aspect="auto"), ax=ax, label="Pearson, in sample")
+        figure.colorbar(ax.imshow(table.T.numpy(), origin="lower", aspect="auto"), ax=ax, label="Pearson, in sample")
         ax.set_xticks(range(len(self.sweep.powers)), [f"{p:g}" for p in self.sweep.powers])
         ax.set_yticks(range(len(self.sweep.lams)), [f"{lam:g}" for lam in self.sweep.lams])
         ax.set(xlabel="p", ylabel="λ", title=f"Layer {literal(self.best.layer)}, {self.best.score}")

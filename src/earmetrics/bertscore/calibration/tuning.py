@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import batched, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +17,11 @@ from earmetrics._utils.runtime import as_tensor, evaluating
 from earmetrics._utils.statistics import pearson, spearman
 from earmetrics.bertscore.calibration.result import Calibration
 from earmetrics.bertscore.calibration.sweep import Objective, Setting, Sweep, agreement
-from earmetrics.bertscore.maths import Arithmetic, check_scoring, score_terms, unit_length
-from earmetrics.bertscore.scorer import Scorer, Scoring, pair_fingerprints
+from earmetrics.bertscore.maths import Arithmetic, check_scoring
+from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.extractors.base import ExtractorOptions, Layer
-from earmetrics.extractors.embedding import SampleRates, overflow_error
+from earmetrics.extractors.embedding import Embedded, SampleRates, key_of, overflow_error, rows_of
 from earmetrics.extractors.table import Source
 
 POWERS = (1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 75.0, 106.0, 150.0, 300.0)
@@ -116,13 +116,11 @@ def _calibrate_one(
     scorer: Scorer, rated: _Rated, search: _Search, options: dict[str, Any], device: torch.device, progress: bool
 ) -> Calibration:
     # Every clip is read and checked before the first goes through the network.
-    keys, reference_keys = [], []
-    for pair in rated.pairs:
-        clip, reference = scorer.embedder.load(pair, device)
-        pair_keys, (reference_key,) = pair_fingerprints([scorer.embedder.unpadded(clip, reference)], [reference])
-        keys.append(pair_keys)
-        reference_keys.append(reference_key)
-    groups = _numbered(reference_keys)
+    embedder, keys, references = scorer.embedder, [], []
+    for clips in embedder.read(rated.pairs, device):
+        keys += [list(map(key_of, embedder.unpadded(pair, device))) for pair in batched(clips, 2, strict=True)]
+        references += [clip.digest for clip in clips[1::2]]
+    groups = _numbered(references)
     if (count := groups.max() + 1) < search.folds:
         raise NotEnoughDataError(f"{search.folds} folds need as many distinct references, but there are {count}.")
     scoring = scorer.scoring(device)
@@ -173,26 +171,26 @@ def _numbered(items: Any) -> np.ndarray:
 def _all_terms(
     scorer: Scorer,
     pairs: Sequence[tuple[NamedClip, NamedClip]],
-    keys: Sequence[Sequence[bytes]],
+    keys: Sequence[Sequence[Hashable]],
     order: Iterable[int],
     powers: Sequence[float],
     device: torch.device,
 ) -> tuple[Tensor, list[Layer]]:
     """The terms of `Sweep`, and the layers. A clip's tokens are held from its first use to its last."""
-    network, uses_left = scorer.network.get(device), Counter(key for pair in keys for key in pair)
-    held: dict[bytes, dict[Layer, Tensor]] = {}
+    embedder, uses_left = scorer.embedder, Counter(key for pair in keys for key in pair)
+    held: dict[Hashable, dict[Layer, Embedded]] = {}
     terms = {}
     with evaluating(device):
         for k in order:
-            pair, clips = keys[k], scorer.embedder.unpadded(*scorer.embedder.load(pairs[k], device))
-            new = {key: clip for key, clip in zip(pair, clips, strict=True) if key not in held}
-            for key, tokens in zip(new, network.embed(list(new.values()), ()), strict=True):
-                held[key] = {layer: unit_length(tokens.pop(layer)) for layer in list(tokens)}
+            pair, clips = keys[k], embedder.unpadded(next(embedder.read([pairs[k]], device)), device)
+            new = list({key: clip for key, clip in zip(pair, clips, strict=True) if key not in held}.values())
+            for part, found in embedder.run(new, device, ()):
+                for layer, tokens in found.items():
+                    for index, own in zip(part, rows_of(tokens), strict=True):
+                        held.setdefault(key_of(new[index]), {})[layer] = own
             layers = list(held[pair[0]])
             by_layer = zip(held[pair[0]].values(), held[pair[1]].values(), strict=True)
-            terms[k] = torch.stack(
-                [score_terms(*both, powers, scorer.arithmetic, network.importance) for both in by_layer]
-            )
+            terms[k] = torch.cat([scorer.terms([both], powers) for both in by_layer])
             if not terms[k].isfinite().all():
                 raise overflow_error(pairs[k][0].label, pairs[k][1].label)
             for key in pair:

@@ -2,20 +2,19 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from earmetrics._audio.batches import NamedClip
-from earmetrics._audio.clips import Mono
+from earmetrics._audio.batches import split_batch
+from earmetrics._audio.clips import Clip
 from earmetrics.bertscore.comparison.pairing import Pair, Pairing
 from earmetrics.bertscore.scorer import Scorer
-from earmetrics.extractors.cache import fingerprints
-from earmetrics.extractors.embedding import overflow_error, split_by_samples
+from earmetrics.extractors.embedding import means_of, overflow_error
 
 _CPU_GENERATIONS, _ACCELERATOR_GENERATIONS = 8, 32
 
@@ -106,21 +105,25 @@ class Worker:
         clips = {}
         for file in dict.fromkeys([*pair_files, *(file for both in task.controls for file in both), *task.means]):
             try:
-                (clips[file],) = self.embedder.load([NamedClip(str(file), file)], self.device)
+                (clips[file],) = next(self.embedder.read([split_batch(file, "file")], self.device))
             except (ValueError, OSError) as error:
                 done.problems.append(str(error))
-        self.embedder.start_batch(self.device)
-        self._score(task, clips, done)
-        for file, mean in self._means([file for file in task.means if file in clips], clips):
+        with self.embedder.new_batch(self.device):
+            self._score(task, clips, done)
+            files = [file for file in task.means if file in clips]
+            audio = [self.embedder.unpadded([clips[file]], self.device)[0] for file in files]
+            means = means_of(self.embedder.tokens(audio, self.device)).cpu().numpy() if files else np.empty(0)
+        for file, mean in zip(files, means, strict=True):
             if np.isfinite(mean).all():
                 done.notes[self.digests[file]] = mean
+                done.notes[f"samples of {self.digests[file]}"] = np.frombuffer(clips[file].digest, np.float32)
             else:
                 done.problems.append(str(overflow_error(str(file))))
         return done
 
-    def _score(self, task: Task, clips: Mapping[Path, Mono], done: Done) -> None:
+    def _score(self, task: Task, clips: Mapping[Path, Clip], done: Done) -> None:
         pairs = [pair for pair in task.pairs if pair.generated in clips and pair.reference in clips]
-        audio = [self.embedder.unpadded(clips[pair.generated], clips[pair.reference]) for pair in pairs]
+        audio = [self.embedder.unpadded([clips[pair.generated], clips[pair.reference]], self.device) for pair in pairs]
         controls = []
         for first, second in task.controls:
             key = control_key(self.digests[first], self.digests[second])
@@ -128,12 +131,12 @@ class Worker:
                 done.notes[key] = np.ones(3, np.float32)  # With the maximum alone, each token finds itself.
             elif first in clips and second in clips and first <= second:
                 controls.append((self.digests[first], self.digests[second]))
-                audio.append([self.embedder.unpadded(clips[file])[0] for file in (first, second)])
+                audio.append([self.embedder.unpadded([clips[file]], self.device)[0] for file in (first, second)])
         if not audio:
             return
-        keys = fingerprints([clip for both in audio for clip in both])
-        kept = [key for pair, key in zip(pairs, keys[::2], strict=False) if pair.generated in self.recurring]
-        scores = self.scorer.score(audio, keys, self.device, kept).cpu().numpy()
+        kept = [both[0] for pair, both in zip(pairs, audio, strict=False) if pair.generated in self.recurring]
+        tokens = self.embedder.tokens([clip for both in audio for clip in both], self.device, kept)
+        scores = self.scorer.score(list(batched(tokens, 2, strict=True)), self.device).cpu().numpy()
         for pair, values in zip(pairs, scores, strict=False):
             if np.isnan(values[2]):
                 done.problems.append(str(overflow_error(str(pair.generated), str(pair.reference))))
@@ -142,10 +145,3 @@ class Worker:
         for (one, other), values in zip(controls, scores[len(pairs) :], strict=True):
             # The other way round, precision and recall change places.
             done.notes.update({control_key(other, one): values[[1, 0, 2]], control_key(one, other): values})
-
-    def _means(self, files: Sequence[Path], clips: Mapping[Path, Mono]) -> Iterator[tuple[Path, np.ndarray]]:
-        audio: list[Tensor] = [self.embedder.unpadded(clips[file])[0] for file in files]
-        keys = fingerprints(audio) if audio else []
-        for part in split_by_samples(list(map(len, audio))):
-            tokens = self.embedder.tokens({keys[k]: audio[k] for k in part}, self.device)
-            yield from ((files[k], tokens[keys[k]].mean(0).cpu().numpy()) for k in part)

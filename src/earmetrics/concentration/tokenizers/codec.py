@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from earmetrics._audio.batches import NamedClip, load_clips
-from earmetrics._audio.clips import AudioFormat
+from earmetrics._audio.batches import NamedClip
+from earmetrics._audio.clips import AudioFormat, load_clips
 from earmetrics._networks.checkpoints import read_config, weight_files
 from earmetrics.checks import WeightsError
 from earmetrics.extractors.custom import call_safely
@@ -43,11 +43,11 @@ class CodecTokenizer:
 
     def rows(self, clips: Sequence[Tensor]) -> list[Tensor]:
         """Each clip's (codebooks, time) ids."""
-        named = [NamedClip("A resampled clip", clip, self.audio_format.sample_rate) for clip in clips]
+        named = [NamedClip("A resampled clip", (clip,), self.audio_format.sample_rate) for clip in clips]
         # As a method, it shows `call_safely` whose modes to set.
         encode = MethodType(partial(_encode, options=self.options), self.model)
         resampled = load_clips(named, AudioFormat(self.own_rate), self.device)
-        return [call_safely(encode, clip.samples[None]) for clip in resampled]
+        return [call_safely(encode, clip[None]) for clip in resampled]
 
 
 def load_codec(path: Path, sample_rate: int | None, codebooks: int | None, device: torch.device) -> CodecTokenizer:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from earmetrics._audio.batches import Clip, device_of, load_clips, split_batch
+from earmetrics._audio.batches import Clip, device_of, split_batch
+from earmetrics._audio.clips import load_clips
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics._utils.plotting import axes
 from earmetrics._utils.results import Result
@@ -46,6 +47,6 @@ def reconstruct(
     assert isinstance(encoder, TiTok)
     (mono,) = load_clips(split_batch([clip], "clip"), encoder.audio_format, device)
     with evaluating(device):
-        original = spectrogram_images(mono.samples, encoder.sample_rate)[:, None].expand(-1, 3, -1, -1)
+        original = spectrogram_images(mono, encoder.sample_rate)[:, None].expand(-1, 3, -1, -1)
         decoded = TiTokDecoder(encoder)(encoder.encode(original)[:, : encoder.kept]).clamp(0, 1)
     return Reconstruction(*(halves.flip(0).permute(0, 2, 3, 1).flatten(0, 1).cpu() for halves in (original, decoded)))

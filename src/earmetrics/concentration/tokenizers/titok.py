@@ -9,10 +9,10 @@ from torch import Tensor
 
 from earmetrics._networks.checkpoints import Checkpoint, read_config
 from earmetrics._networks.transformer import BlockNames, LayerNorm, Linear, Transformer
+from earmetrics._utils.ragged import budget
 from earmetrics._utils.runtime import evaluating
 from earmetrics.checks import WeightsError
-from earmetrics.concentration.tokenizers.images import SIDE, image_format, spectrogram_images
-from earmetrics.extractors.base import batch_tokens
+from earmetrics.concentration.tokenizers.images import image_format, spectrogram_images
 
 PATCH = 16
 RENAMES = {r"attn\.in_proj_": "attn.in_proj."}
@@ -74,7 +74,7 @@ class TiTok:
 
     def encode(self, images: Tensor) -> Tensor:
         """The (images, tokens) ids of (images, 3, 256, 256)."""
-        step = batch_tokens(self.device) // (1 + (SIDE // PATCH) ** 2 + len(self.latent_tokens))
+        step = max(1, budget(self.device) // (len(self.tower.positions) * self.tower.transformer.values_per_token))
         with evaluating(self.device):
             latents = torch.cat([self.latents(batch) for batch in images.split(step)])
             if not latents.isfinite().all():
