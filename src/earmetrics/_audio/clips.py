@@ -24,7 +24,7 @@ from earmetrics._utils.runtime import evaluating, float64_device, move_and_cast,
 
 _PIECE = 2**21  # Samples of all channels together.
 _MOST_HELD = 2**24  # A file with more samples is decoded twice, to check it and to use it.
-_VALUES_PER_SAMPLE = 4  # As in overlapping frames, or a float64 copy beside two others.
+_VALUES_PER_SAMPLE = 8  # As in overlapping frames and their spectra, or the copies that a survey makes.
 # A sample's 32 bits times a multiplier, summed over a block, stay within the 53 bits in which float64 is exact.
 _BLOCK, _MULTIPLIER_BITS, _HASHES = 1024, 12, 6
 _CANCELLED = 0.1  # The energy of the channels' sum, as a share of what unrelated channels would give.
@@ -165,11 +165,14 @@ def _slices(clips: Sequence[Clip], device: torch.device) -> Iterator[list[int]]:
     return slices(sizes, device, kinds)
 
 
-def _blocks(clips: Sequence[Clip], device: torch.device, multiple: int = 1) -> Iterator[tuple[Tensor, list[int]]]:
-    """A slice's float32 (clips, channels, time), a piece at a time, with each clip's number of samples in it."""
+def _blocks(clips: Sequence[Clip], device: torch.device, multiple: int = 0) -> Iterator[tuple[Tensor, list[int]]]:
+    """A slice's float32 (clips, channels, time), a piece at a time, with each clip's number of samples in it.
+
+    With a `multiple`, it is a copy that is padded to the next one.
+    """
     for pieces in zip(*(clip.pieces() for clip in clips), strict=True):
         lengths = [channels[0].shape[0] for channels in pieces]
-        block = padded(list(chain.from_iterable(pieces)), -(-max(lengths) // multiple) * multiple)
+        block = padded(list(chain.from_iterable(pieces)), multiple and (max(lengths) // multiple + 1) * multiple)
         samples = move_and_cast(block, device, torch.float32).unflatten(0, (len(clips), -1))
         yield samples / 32768 if block.dtype == torch.int16 else samples, lengths
 
@@ -197,19 +200,19 @@ def checked(clips: Sequence[Clip], wanted: AudioFormat, device: torch.device) ->
 
 
 def _survey(block: Tensor) -> list[Tensor]:
-    """What the host needs to know of (clips, channels, time), in float64.
+    """What the host needs to know of (clips, channels, time), in float64. It writes to the block.
 
     That is, for each clip: random linear hashes of each block of samples, all of which two different blocks share with
     a probability of at most 2 ** -72; the peak and the end; and the norms of the channels' sum and of each.
     """
     device, channels = float64_device(block.device), block.shape[1]
-    blocks = (block + 0.0).unflatten(2, (-1, _BLOCK))  # The sum makes -0.0 a plain zero.
+    norms = torch.cat([block.sum(1, keepdim=True), block], 1).norm(dim=2) if channels > 1 else block[:, :0, 0]
+    blocks = block.add_(0.0).unflatten(2, (-1, _BLOCK))  # The sum makes -0.0 a plain zero.
     hashes = move_and_cast(blocks.view(torch.int32), device, torch.float64) @ _multipliers(device)
     peaks = blocks.abs_().amax((1, 3))
     last = _last_positive(peaks)
     tail = blocks.take_along_dim(last[:, None, None, None], 2).amax((1, 2))
     levels = torch.stack([peaks.amax(1), last, _last_positive(tail)], 1)
-    norms = torch.cat([block.sum(1, keepdim=True), block], 1).norm(dim=2) if channels > 1 else levels[:, :0]
     return [hashes, *(move_and_cast(values, device, torch.float64) for values in (levels, norms))]
 
 

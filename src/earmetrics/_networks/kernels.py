@@ -88,8 +88,8 @@ class _PackedLinear(torch.autograd.Function):
 
 
 def power_of(spectrum: Tensor) -> Tensor:
-    """The squared magnitude of complex numbers, without the slow root of `abs`."""
-    real, imaginary = torch.view_as_real(spectrum).square().unbind(-1)
+    """The squared magnitude of complex numbers, without the slow root of `abs`. It writes to them."""
+    real, imaginary = torch.view_as_real(spectrum).square_().unbind(-1)
     return real + imaginary
 
 

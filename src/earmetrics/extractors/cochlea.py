@@ -23,6 +23,7 @@ _RATE, _FRAME, _HOP = 48000, 2048, 480
 _BANDS, _LOWEST_HZ, _HIGHEST_HZ = 64, 50, 19000
 _TOKEN_FRAMES, _BANDS_PER_TEXTURE = 20, 4
 _GATE = 1e-4  # Frames this far under the loud ones do not count towards the clip's level.
+_TOKENS_AT_ONCE = 16  # In one matrix product, which spares a copy of every frame for each token that holds it.
 _TINY = 1e-20
 
 
@@ -71,8 +72,9 @@ class Cochlea(Extractor):
         self.magnitude_filters = pack_weight(magnitudes.float().to(device))
         self.taper = torch.hann_window(_FRAME, device=device)
         phase = (torch.arange(_TOKEN_FRAMES, device=device) + 0.5) * math.pi / _TOKEN_FRAMES
-        self.cosines = (torch.arange(1 + self.hearing.movements, device=device) * phase[:, None]).cos() / _TOKEN_FRAMES
-        self.cosines[:, 1:] *= math.sqrt(2) * self.hearing.movement_gain
+        cosines = (torch.arange(1 + self.hearing.movements, device=device)[:, None] * phase).cos() / _TOKEN_FRAMES
+        cosines[1:] *= math.sqrt(2) * self.hearing.movement_gain
+        self.cosines = torch.cat([F.pad(cosines, (k, _TOKENS_AT_ONCE - 1 - k)) for k in range(_TOKENS_AT_ONCE)])
 
     def __call__(self, batch: Batch, layers: Sequence[Layer]) -> dict[Layer, Tokens]:
         frames = [1 + length // _HOP for length in batch.lengths]
@@ -83,12 +85,13 @@ class Cochlea(Extractor):
         # The level is divided out later. Doing so roughly now keeps very quiet clips within float32's range.
         taper = self.taper / clips.detach().abs().amax(1).clamp(min=_TINY)[:, None, None]
         framed = F.pad(clips, (_FRAME // 2, _FRAME // 2)).unfold(1, _FRAME, _HOP)
-        parts = []
-        for part in framed.split(max(1, budget(self.device) // (8 * _FRAME * len(clips))), 1):
-            power = power_of(torch.fft.rfft(part * taper))
-            evened = linear((power + _TINY).sqrt(), self.magnitude_filters).square()
-            parts.append(torch.stack([linear(power, self.energy_filters), evened]))
-        return torch.cat(parts, 2) * is_real(frames, framed.shape[1], self.device)[..., None]
+        parts = framed.split(max(1, budget(self.device) // (8 * _FRAME * len(clips))), 1)
+        energy, magnitude = (torch.cat(bands, 1) for bands in zip(*(self._bands(x, taper) for x in parts), strict=True))
+        return torch.stack([energy, magnitude.square()]) * is_real(frames, framed.shape[1], self.device)[..., None]
+
+    def _bands(self, frames: Tensor, taper: Tensor) -> tuple[Tensor, Tensor]:
+        power = power_of(torch.fft.rfft(frames * taper))
+        return linear(power, self.energy_filters), linear(power.add_(_TINY).sqrt_(), self.magnitude_filters)
 
     def tokens(self, energies: Tensor, frames: Sequence[int]) -> Tokens:
         """A token for every frame, and for those of the silence on either side that reach the clip."""
@@ -96,17 +99,19 @@ class Cochlea(Extractor):
         floor = 10 ** (-hearing.floor_db / 10)
         compressed = ((energies / _level(energies[0]) + floor).log() * hearing.exponent).exp()
         silence = floor**hearing.exponent
-        loudness, evened = F.pad((compressed - silence) / (1 - silence), (0, 0, _TOKEN_FRAMES, _TOKEN_FRAMES))
+        counts = [count + _TOKEN_FRAMES + 1 for count in frames]
+        ends = _TOKEN_FRAMES, _TOKEN_FRAMES + -max(counts) % _TOKENS_AT_ONCE
+        loudness, evened = F.pad((compressed - silence) / (1 - silence), (0, 0, *ends))
 
         flutter = loudness.diff(dim=1, prepend=loudness[:, :1]).abs()
         texture = torch.cat([hearing.flutter_gain * flutter, hearing.tonality_gain * (loudness - evened)], 2)
         texture = texture.unflatten(2, (-1, _BANDS_PER_TEXTURE)).sum(3) / math.sqrt(_BANDS_PER_TEXTURE)
 
-        shapes = self.cosines.T @ loudness.unfold(1, _TOKEN_FRAMES, 1).mT
-        mean, movement = shapes[:, :, 0], shapes[:, :, 1:].flatten(2)
+        shapes = self.cosines @ loudness.unfold(1, self.cosines.shape[1], _TOKENS_AT_ONCE).mT
+        shapes = shapes.view(len(frames), -1, (1 + hearing.movements) * _BANDS)
+        mean, movement = shapes[..., :_BANDS], shapes[..., _BANDS:]
         mean_texture = texture.unfold(1, _TOKEN_FRAMES, 1).mean(3)
         radius = mean.new_full((*mean.shape[:2], 1), hearing.radius)
-        counts = [count + _TOKEN_FRAMES + 1 for count in frames]
         # By the root of its loudness, so that pauses neither help nor hurt.
         weights = (mean.mean(2).clamp(min=0) + 1e-6).sqrt() * is_real(counts, mean.shape[1], self.device)
         return Tokens(torch.cat([mean - hearing.centre, movement, mean_texture, radius], 2), weights, counts)
