@@ -76,10 +76,10 @@ class _Block:
         if queries:
             rows = spans(qkv[:, 0], lengths, queries)
             query, counts = padded(rows), [sequence.shape[0] for sequence in rows]
-        return self.projection(_packed(attention(query, key, value, lengths).flatten(2), counts))
+        return self.projection(_packed(attention(query, key, value, lengths).flatten(2), counts)).float()
 
     def transform(self, x: Tensor) -> Tensor:
-        return self.contract(self.expand(x, gelu=True))
+        return self.contract(self.expand(x, gelu=True)).float()
 
 
 def _packed(batch: Tensor, lengths: Sequence[int]) -> Tensor:
@@ -117,11 +117,11 @@ class Transformer:
                 rows = spans(x, lengths, keep)
                 x, lengths, keep = torch.cat(list(rows)), [row.shape[0] for row in rows], [slice(None)] * len(rows)
             if self.pre_norm:
-                x = x + attended
-                x = x + block.transform(block.norm2(x))
+                x = attended.add_(x)
+                x = block.transform(block.norm2(x)).add_(x)
             else:
-                x = block.norm1(x + attended)
-                x = block.norm2(x + block.transform(x))
+                x = block.norm1(attended.add_(x))
+                x = block.norm2(block.transform(x).add_(x))
             yield spans(x, lengths, keep)
 
     def last(self, batch: Tensor, keep: slice) -> Tensor:
