@@ -50,6 +50,16 @@ def toy_speech(tmp_path_factory):
     return save_speech_model(tmp_path_factory.mktemp("wav2vec2"), "Wav2Vec2")
 
 
+@pytest.fixture(scope="session")
+def toy_whisper(tmp_path_factory):
+    from transformers import WhisperConfig, WhisperModel
+
+    sizes = {f"{side}_{name}": 2 for side in ("encoder", "decoder") for name in ("layers", "attention_heads")}
+    folder = tmp_path_factory.mktemp("whisper")
+    WhisperModel(WhisperConfig(d_model=16, encoder_ffn_dim=32, decoder_ffn_dim=32, **sizes)).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture
 def embedded(monkeypatch):
     """The lengths of all clips that go through any network during the test."""

@@ -16,16 +16,6 @@ class Operations(TorchDispatchMode):
         return function(*arguments, **options or {})
 
 
-@pytest.fixture(scope="module")
-def toy_whisper(tmp_path_factory):
-    from transformers import WhisperConfig, WhisperModel
-
-    sizes = {f"{side}_{name}": 2 for side in ("encoder", "decoder") for name in ("layers", "attention_heads")}
-    folder = tmp_path_factory.mktemp("whisper")
-    WhisperModel(WhisperConfig(d_model=16, encoder_ffn_dim=32, decoder_ffn_dim=32, **sizes)).save_pretrained(folder)
-    return folder
-
-
 @pytest.mark.parametrize("kind", [AudioBERTScore, FrechetAudioDistance, KernelAudioDistance])
 @pytest.mark.parametrize("name", ["cochlea", "toy_ast", "toy_whisper", "toy_speech"])
 @pytest.mark.parametrize("is_padded", [True, False])
