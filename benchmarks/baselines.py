@@ -14,12 +14,18 @@ def at_rate(files, rate=16000):
     return load_clips(split_batch(files, "files"), AudioFormat(rate), torch.device("cpu"))
 
 
-def pairs(rated, rate=16000):
+def pairs(rated, rate=16000, mono=True):
     """Through librosa's resampler, as these metrics' users would have it."""
     import librosa
 
     for files in zip(rated.generated, rated.references, strict=True):
-        yield tuple(librosa.load(file, sr=rate)[0] for file in files)
+        yield tuple(librosa.load(file, sr=rate, mono=mono)[0] for file in files)
+
+
+def by_channel(rated, measure):
+    """The mean over each pair's channels of a measure of two mono clips at 48 kHz."""
+    channels = (zip(*map(np.atleast_2d, pair), strict=True) for pair in pairs(rated, 48000, mono=False))
+    return [np.mean([measure(*map(np.ascontiguousarray, both)) for both in own]) for own in channels]
 
 
 def texts(rated):
@@ -41,19 +47,21 @@ def zimtohrli(rated):
     from zimtohrli import Pyohrli
 
     metric = Pyohrli()
-    return [-metric.distance(reference, generated) for generated, reference in pairs(rated, rate=48000)]
+    return by_channel(rated, lambda generated, reference: -metric.distance(reference, generated))
 
 
 def visqol(rated):
     """In audio mode. It has no answer for a clip that is too short."""
     from visqol import VisqolApi
 
-    metric, values = VisqolApi(), []
+    metric = VisqolApi()
     metric.create(mode="audio")
-    for generated, reference in pairs(rated, rate=48000):
+
+    def measure(generated, reference):
         result = attempt(metric.measure_from_arrays, reference.astype(float), generated.astype(float), 48000)
-        values.append(np.nan if isinstance(result, str) else result.moslqo)
-    return values
+        return np.nan if isinstance(result, str) else result.moslqo
+
+    return by_channel(rated, measure)
 
 
 def stft_loss(rated):
@@ -61,8 +69,11 @@ def stft_loss(rated):
     from auraloss.freq import MultiResolutionSTFTLoss
 
     loss = MultiResolutionSTFTLoss()
-    batches = (pad_sequence(list(map(torch.from_numpy, pair)), batch_first=True) for pair in pairs(rated, rate=48000))
-    return [-loss(*batch[:, None, None]).item() for batch in batches]
+
+    def measure(*pair):
+        return -loss(*pad_sequence(list(map(torch.from_numpy, pair)), batch_first=True)[:, None, None]).item()
+
+    return by_channel(rated, measure)
 
 
 @torch.no_grad()

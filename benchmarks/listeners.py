@@ -1,4 +1,4 @@
-"""Every metric's agreement with the listeners of six public tests, with 95% intervals.
+"""Every metric's agreement with the listeners of nine public tests, with 95% intervals.
 
 Each metric's scores are saved as they come, so a second run takes seconds. Delete the folder to start afresh.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from baselines import BASELINES, attempt, run_baseline
 from corpora import add_data_option
-from listening_tests import TESTS, read_test
+from listening_tests import MONO, TESTS, read_test
 from tabulate import tabulate
 
 from earmetrics import calibrate
@@ -66,11 +66,11 @@ def main(argv=None):
         else:
             figures = np.array([[test.agreement(row) for row in values] for test, values in scores]).T
             resampled = [test.resampled(values[0]) for test, values in scores]
-            rows.append(
-                [metric, *map(cell, figures[0], resampled, strict=True), cell(figures[0].mean(), np.mean(resampled, 0))]
-            )
+            mono = [name in MONO for name in tests]
+            mean = cell(figures[0, mono].mean(), np.array(resampled)[mono].mean(0)) if any(mono) else ""
+            rows.append([metric, *map(cell, figures[0], resampled, strict=True), mean])
             layer_rows += [[metric, k, *row, row.mean()] for k, row in enumerate(figures[1:], 1) if len(figures) > 2]
-    print(tabulate(rows, ["metric", *tests, "mean"], "github"), "", *notes, "", sep="\n")
+    print(tabulate(rows, ["metric", *tests, "mono mean"], "github"), "", *notes, "", sep="\n")
     print(tabulate(layer_rows, ["extractor", "layer", *tests, "mean"], "github", floatfmt=".2f"))
 
 

@@ -1,4 +1,4 @@
-"""Six public listening tests, and a metric's agreement with each. docs/listeners.md gives their sources."""
+"""Nine public listening tests, and a metric's agreement with each. docs/listeners.md gives their sources."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,19 @@ from scipy.stats import rankdata
 
 from earmetrics import read_ratings
 
-# Each one's folder, and the column within whose groups the listeners compared.
+# Each one's table, and the column within whose groups the listeners compared.
 TESTS = {
-    "codec": ("codec-mushra", None),
-    "generative": ("listeners/separation-generative", None),
-    "sisec": ("listeners/separation-sisec", "references"),
-    "timbre": ("listeners/timbre", "systems"),
-    "tts": ("listeners/tts", None),
-    "imitation": ("listeners/vocal-imitation", None),
+    "codec": ("codec-mushra/ratings.csv", None),
+    "generative": ("listeners/separation-generative/ratings.csv", None),
+    "sisec": ("listeners/separation-sisec/ratings.csv", "references"),
+    "timbre": ("listeners/timbre/ratings.csv", "systems"),
+    "tts": ("listeners/tts/ratings.csv", None),
+    "imitation": ("listeners/vocal-imitation/ratings.csv", None),
+    "binaural-codec": ("listeners/binaural-codec/ratings.csv", None),
+    "binaural-quality": ("listeners/binaural-codec/ratings-quality.csv", None),
+    "binaural-parametric": ("listeners/binaural-parametric/ratings.csv", None),
 }
+MONO = [name for name in TESTS if not name.startswith("binaural")]
 RESAMPLES = 1000
 
 
@@ -51,8 +55,8 @@ class ListeningTest(NamedTuple):
 
 
 def read_test(data, name):
-    folder, within = TESTS[name]
-    table = read_ratings(data / folder / "ratings.csv")
+    file, within = TESTS[name]
+    table = read_ratings(data / file)
     labels = np.array(list(map(str, getattr(table, within or "references"))))
     units = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     return ListeningTest(table.generated, table.references, np.array(table.values), units, within is not None)

@@ -40,12 +40,14 @@ class AudioFormat(NamedTuple):
         min_samples: The shortest clip.
         is_assumed: Whether an array of unknown rate is taken to be at `sample_rate`.
         is_sharp: False resamples with torchaudio's default filter, as the authors of AudioBERTScore do.
+        channels: The most that it hears, which is one or two.
     """
 
     sample_rate: int | None
     min_samples: int = 1
     is_assumed: bool = True
     is_sharp: bool = True
+    channels: int = 1
 
     def or_at(self, sample_rate: int | None) -> AudioFormat:
         """A network without a rate of its own takes the user's."""
@@ -280,7 +282,7 @@ def batches(clips: Sequence[Clip], wanted: AudioFormat, device: torch.device) ->
         lengths = [clip.length for clip in chosen]
         ratio = rate_ratio(chosen[0].kind[0] or 1, wanted.sample_rate or 1)
         with evaluating(device, chosen[0].has_gradient):
-            mixed = (_mixed(block, chosen) for block, _ in _blocks(chosen, device))
+            mixed = (_mixed(block, chosen, wanted.channels) for block, _ in _blocks(chosen, device))
             samples = _joined(resample_blocks(mixed, ratio, wanted.is_sharp), max(lengths))
             if ratio != 1 and min(lengths) < max(lengths):  # The filter rings on after a clip's end.
                 samples = samples * is_real(lengths, max(lengths), device)[:, None]
@@ -299,10 +301,12 @@ def _joined(parts: Iterator[Tensor], length: int) -> Tensor:
     return samples
 
 
-def _mixed(block: Tensor, clips: Sequence[Clip]) -> Tensor:
-    """The mean of each clip's channels, or one of them where they cancel."""
-    if (channels := block.shape[1]) == 1:
+def _mixed(block: Tensor, clips: Sequence[Clip], heard: int) -> Tensor:
+    """For one ear, the mean of the channels, or one of them where they cancel. For two, any past two are central."""
+    if (channels := block.shape[1]) <= heard:
         return block
+    if heard == 2:
+        return block[:, :2] + block[:, 2:].sum(1, keepdim=True) / math.sqrt(2)
     shares = [
         [[1 / channels if clip.lone_channel is None else channel == clip.lone_channel] for channel in range(channels)]
         for clip in clips

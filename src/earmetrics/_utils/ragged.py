@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -70,7 +69,7 @@ def spans(joined: Tensor, lengths: Sequence[int], keep: Sequence[slice], *, copy
         sizes += [start] * (start > 0)
         places.append(len(sizes))
         sizes += [stop - start] + [length - stop] * (stop < length)
-    views: Any = torch.split_with_sizes_copy(joined, sizes) if copy else joined.split_with_sizes(sizes)
+    views = torch.ops.aten.split_with_sizes_copy(joined, sizes) if copy else joined.split_with_sizes(sizes)
     return [views[place] for place in places]
 
 

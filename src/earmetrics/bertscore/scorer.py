@@ -13,7 +13,8 @@ from earmetrics._audio.batches import Audio, Lengths, NamedClip, split_batch
 from earmetrics._utils.ragged import in_order, slices
 from earmetrics._utils.runtime import evaluating
 from earmetrics.bertscore.maths import Arithmetic, check_scoring, mix_terms, needed_powers, pair_size, score_terms
-from earmetrics.extractors.base import ExtractorOptions, Preset, check_widths
+from earmetrics.bertscore.ordering import UNIT_SECONDS, Grid, Matching
+from earmetrics.extractors.base import ExtractorOptions, Layer, Preset, check_widths
 from earmetrics.extractors.embedding import Embedded, Embedder, SampleRates, key_of, overflow_error, stacked
 
 
@@ -24,6 +25,7 @@ class Scoring(NamedTuple):
     p: Any = None
     lam: Any = None
     arithmetic: Arithmetic = "exact"
+    matching: Matching | None = None
 
 
 class Scorer:
@@ -35,8 +37,9 @@ class Scorer:
         if options.score_padding is None:
             options = options._replace(score_padding=given.arithmetic == "reference")
         self.embedder = Embedder(options, given.layer, sample_rate, cache_mb, is_sharp=given.arithmetic != "reference")
-        check_scoring(1 if given.p is None else given.p, 1 if given.lam is None else given.lam, given.arithmetic)
+        check_scoring(1 if given.p is None else given.p, 1 if given.lam is None else given.lam, *given[3:])
         self.network, self.given, self.arithmetic = self.embedder.network, given, given.arithmetic
+        self.matching = given.matching or self.embedder.preset.matching
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -44,7 +47,7 @@ class Scorer:
         preset = self.embedder.preset
         is_known = preset.layers or callable(self.network.options.source)
         p, lam = self._p_and_lam(preset) if is_known else (self.given.p, self.given.lam)
-        return {**self.embedder.settings, "p": p, "lam": lam, "arithmetic": self.arithmetic}
+        return {**self.embedder.settings, "p": p, "lam": lam, "arithmetic": self.arithmetic, "matching": self.matching}
 
     def scoring(self, device: torch.device) -> Scoring:
         """The given settings, and for the rest the loaded network's preset."""
@@ -53,10 +56,10 @@ class Scorer:
         if lam == 1 and self.given.p is not None and (self.given.lam is None or p != preset.p):
             message = "`p` (--p) does nothing while `lam` is 1, which takes the maximum alone. Set `lam` (--lam) too."
             warnings.warn(message, stacklevel=1)
-        return Scoring(self.embedder.layer(device), p, lam, self.arithmetic)
+        return Scoring(self.embedder.layer(device), p, lam, self.arithmetic, self.matching)
 
     def _p_and_lam(self, preset: Preset) -> tuple[float, float]:
-        _, p, lam, _ = self.given
+        _, p, lam, *_ = self.given
         return float(preset.p if p is None else p), float(preset.lam if lam is None else lam)
 
     def describe(self, device: torch.device) -> dict[str, Any]:
@@ -104,18 +107,25 @@ class Scorer:
 
     def score(self, pairs: Sequence[Sequence[Embedded]], device: torch.device) -> Tensor:
         """(pairs, 3) for pairs of tokens. A pair that overflowed the network is NaN."""
-        _, p, lam, arithmetic = self.scoring(device)
+        layer, p, lam, arithmetic, _ = self.scoring(device)
         gradients = any(tokens.values.requires_grad for pair in pairs for tokens in pair)
         if gradients and arithmetic == "reference" and lam != 1:
             raise ValueError("No gradient can pass through `arithmetic='reference'`. Detach the audio, or use 'exact'.")
         with evaluating(device, gradients):
-            terms = self.terms(pairs, needed_powers(p, lam))[:, :, 0]
+            terms = self.terms(pairs, needed_powers(p, lam), self.grid(layer, device))[:, :, 0]
             return torch.stack(mix_terms(terms, lam, arithmetic, self.network.get(device).preset.contrast), 1)
 
-    def terms(self, pairs: Sequence[Sequence[Embedded]], powers: Sequence[float]) -> Tensor:
+    def grid(self, layer: Layer | None, device: torch.device) -> Grid:
+        """Tokens whose pace is unknown are a unit each."""
+        network = self.network.get(device)
+        step = (layer is not None and network.step_at(layer)) or UNIT_SECONDS
+        unit = max(1, round(UNIT_SECONDS / step)) * network.tokens_per_step
+        return Grid(self.matching == "ordered", unit, network.stride, network.stride > 1)
+
+    def terms(self, pairs: Sequence[Sequence[Embedded]], powers: Sequence[float], grid: Grid) -> Tensor:
         """The `score_terms` of pairs of any lengths."""
         check_widths(tokens.values for pair in pairs for tokens in pair)
-        sizes = [pair_size(*max(tokens.values.shape for tokens in pair)) for pair in pairs]
+        sizes = [pair_size(*max(tokens.values.shape for tokens in pair), grid) for pair in pairs]
         parts = list(slices(sizes, pairs[0][0].values.device))
         sides = (map(stacked, zip(*(pairs[index] for index in part), strict=True)) for part in parts)
-        return in_order(parts, [score_terms(preds, target, powers, self.arithmetic) for preds, target in sides])
+        return in_order(parts, [score_terms(preds, target, powers, self.arithmetic, grid) for preds, target in sides])

@@ -13,6 +13,7 @@ from earmetrics._utils.plotting import axes
 from earmetrics._utils.results import Result
 from earmetrics._utils.runtime import evaluating
 from earmetrics.bertscore.maths import Arithmetic, match_tokens
+from earmetrics.bertscore.ordering import Matching, block_sums
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.embedding import SampleRates, check_finite_tokens, stacked
@@ -21,23 +22,32 @@ from earmetrics.extractors.table import Source
 
 @dataclass(frozen=True, eq=False)
 class Timeline(Result):
-    """Each moment's best cosine with the other clip.
+    """Each moment's best cosine with the other clip, less what it loses to the order under ordered matching.
 
     Attributes:
         generated: Low where the generation holds something that the reference lacks.
         reference: Low where the reference holds something that the generation lacks.
         step_seconds: The time between values, or None for your own extractor.
+        any_order: Under ordered matching, those two curves before that loss. They lie higher where sound is misplaced.
     """
 
     generated: Tensor
     reference: Tensor
     step_seconds: float | None
+    any_order: tuple[Tensor, Tensor] | None = None
 
     def plot(self, ax: Any = None) -> tuple[Any, Any]:
-        """Draw both curves against time."""
+        """Draw both curves against time, and shade what each loses to the order."""
         figure, ax = axes(ax, size=(8, 3.2))
-        for label, values in (("generated (precision)", self.generated), ("reference (recall)", self.reference)):
-            ax.plot(torch.arange(len(values), dtype=torch.float32) * (self.step_seconds or 1), values, label=label)
+        sides = {"generated (precision)": self.generated, "reference (recall)": self.reference}
+        for (label, values), unordered in zip(sides.items(), self.any_order or (None, None), strict=True):
+            time = torch.arange(len(values), dtype=torch.float32) * (self.step_seconds or 1)
+            (line,) = ax.plot(time, values, label=label)
+            if unordered is not None and (unordered - values).max() > 0.01:
+                shade = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
+                ax.fill_between(
+                    time.numpy(), values.numpy(), unordered.numpy(), label="out of order or repeated", **shade
+                )
         ax.set(xlabel="Time (s)" if self.step_seconds else "Token", ylabel="Best cosine with the other clip")
         ax.legend()
         return figure, ax
@@ -54,6 +64,7 @@ def similarity_timeline(
     sample_rate: SampleRates = None,
     weights: str | os.PathLike | None = None,
     dtype: torch.dtype = torch.float32,
+    matching: Matching | None = None,
     arithmetic: Arithmetic = "exact",
     score_padding: bool | None = None,
     cache_mb: float = 512,
@@ -64,7 +75,7 @@ def similarity_timeline(
     The options are those of `AudioBERTScore`. The network runs on `device`, by default that of `preds`.
     """
     options = ExtractorOptions(extractor, weights, dtype, score_padding)
-    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
+    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic, matching), sample_rate, cache_mb)
     return timeline(scorer, preds, target, device_of(preds) if device is None else torch.empty(0, device=device).device)
 
 
@@ -78,10 +89,16 @@ def timeline(scorer: Scorer, preds: Clip, target: Clip, device: torch.device) ->
         clips = embedder.unpadded(read, device)
         tokens = embedder.tokens(clips, device)
         check_finite_tokens(tokens, clips)
-        sides = match_tokens(stacked(tokens[:1]), stacked(tokens[1:]), [math.inf], "exact")
-        for clip, matches in zip(clips, sides, strict=True):
-            curve = matches.best.view(-1, network.tokens_per_step).mean(1)[network.lead_steps :].cpu()
+        grid = scorer.grid(layer, device)._replace(stride=1).for_length(max(len(own.values) for own in tokens))
+        sides = match_tokens(stacked(tokens[:1]), stacked(tokens[1:]), [math.inf], "exact", grid)
+        for clip, (best, _, weights, shortfalls) in zip(clips, sides, strict=True):
+            lost = torch.zeros_like(best)
+            if shortfalls is not None:
+                lost = (shortfalls / block_sums(weights[..., None], grid)[..., 0]).repeat_interleave(grid.block, 1)
+            both = torch.cat([best - lost[:, : best.shape[1]], best])
+            both = both.view(2, -1, network.tokens_per_step).mean(2)[:, network.lead_steps :].cpu()
             if step and network.audio_format.sample_rate:  # AST's padding is no moment of the clip.
-                curve = curve[: math.ceil(clip.length / round(network.audio_format.sample_rate * step))]
-            curves.append(curve)
-    return Timeline(curves[0], curves[1], step)
+                both = both[:, : math.ceil(clip.length / round(network.audio_format.sample_rate * step))]
+            curves.append(both)
+    generated, reference = curves
+    return Timeline(generated[0], reference[0], step, (generated[1], reference[1]) if grid.is_ordered else None)

@@ -6,6 +6,7 @@ import torch
 
 from earmetrics._audio.batches import Audio, Lengths, device_of
 from earmetrics.bertscore.maths import Arithmetic, Scores
+from earmetrics.bertscore.ordering import Matching
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.extractors.base import ExtractorOptions, Layer
 from earmetrics.extractors.embedding import SampleRates
@@ -25,6 +26,7 @@ def audio_bert_score(
     sample_rate: SampleRates = None,
     weights: str | os.PathLike | None = None,
     dtype: torch.dtype = torch.float32,
+    matching: Matching | None = None,
     arithmetic: Arithmetic = "exact",
     score_padding: bool | None = None,
     cache_mb: float = 512,
@@ -57,7 +59,7 @@ def audio_bert_score(
         tensor([1., 1.])
     """
     options = ExtractorOptions(extractor, weights, dtype, score_padding)
-    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
+    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic, matching), sample_rate, cache_mb)
     device = device_of(preds)
     scorer.network.keep_for_next_call(device)
     scores, _ = scorer(*scorer.pair_up(preds, target, preds_lengths, target_lengths), device)

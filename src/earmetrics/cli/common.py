@@ -25,6 +25,11 @@ def add_network_options(parser: ArgumentParser) -> None:
 
 
 def add_scoring_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--matching",
+        choices=("ordered", "any"),
+        help="ordered also charges for repeats, omissions and rearrangement (default: ordered for cochlea, else any)",
+    )
     parser.add_argument("--arithmetic", choices=("exact", "reference"), default="exact")
     parser.add_argument(
         "--score-padding",
@@ -52,7 +57,7 @@ def network_options(arguments: Namespace) -> dict[str, Any]:
 
 
 def scoring_options(arguments: Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name) for name in ("extractor", "arithmetic", "score_padding")}
+    given = {name: getattr(arguments, name) for name in ("extractor", "matching", "arithmetic", "score_padding")}
     return given | network_options(arguments) | {"device": choose_device(arguments.device)}
 
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,6 +37,7 @@ class Preset(NamedTuple):
     lam: float = 1.0
     contrast: float = 1.0
     """Precision and recall are raised to this power, for tokens whose cosines all lie near 1."""
+    matching: Literal["ordered", "any"] = "any"
 
 
 class Tokens(NamedTuple):
@@ -76,6 +77,8 @@ class Extractor(ABC):
     tokens_per_step: int = 1
     lead_steps: int = 0
     """How many steps come before the clip's start."""
+    stride: int = 1
+    """Where tokens overlap, only every so many need to look for a match among the other clip's."""
     is_differentiable = True
 
     @abstractmethod

@@ -1,8 +1,8 @@
 """A model of hearing, with no weights. docs/cochlea.md gives the reason for each step, and the evidence.
 
 Sound becomes the loudness of 64 auditory bands every 10 ms. A token describes the 200 ms around a frame: each band's
-mean loudness and slow movement, which a listener follows, and its flutter and tonality, of which only the amount is
-heard.
+mean loudness and slow movement, which a listener follows; its flutter and tonality, of which only the amount is heard;
+the pitch classes that are held; and how the two ears differ.
 """
 
 import math
@@ -21,9 +21,15 @@ from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer, Token
 # A shorter frame changes more between hops, so that a delay of half a hop costs as much as faint noise.
 _RATE, _FRAME, _HOP = 48000, 2048, 480
 _BANDS, _LOWEST_HZ, _HIGHEST_HZ = 64, 50, 19000
-_TOKEN_FRAMES, _BANDS_PER_TEXTURE = 20, 4
-_GATE = 1e-4  # Frames this far under the loud ones do not count towards the clip's level.
+_TOKEN_FRAMES = 20
 _TOKENS_AT_ONCE = 16  # In one matrix product, which spares a copy of every frame for each token that holds it.
+_TEXTURES, _PLACES = 16, 4  # Fine detail and direction are summed into so many groups of bands.
+_PHASE_BANDS = 28  # The ears compare phase only up to about 1.5 kHz.
+_STEREO_SIZE = 3 * _TEXTURES + 2 * _PLACES
+_NOTES = range(48, 120)
+_GATE = 1e-4  # Frames this far under the loud ones do not count towards the clip's level.
+_CLICK_FRAMES = 10  # So many of the loudest count as no louder than the next.
+_FAINTEST_SIDE = 1e-3  # A side signal with less of the energy than this is barely heard.
 _TINY = 1e-20
 
 
@@ -35,20 +41,30 @@ class Hearing(NamedTuple):
         floor_db: Energy this far under the clip's level is barely heard.
         movements: The number of cosines that describe a band's movement within a token. The k-th is at 2.5 k Hz.
         movement_gain: Their weight against the mean loudness.
-        flutter_gain: That of the mean size of the change in loudness from frame to frame.
+        middle_gain: What the middle bands' loudness and movement weigh more than the outermost.
+        flutter_gain: That of the mean size of the bend in loudness from frame to frame.
         tonality_gain: That of the loudness which a band owes to its peaks.
+        pitch_gain: That of the pitch classes.
+        place_gain: That of the ears' differences in level and phase, and of the side signal.
+        diffuseness_gain: That of the share of a band that comes from no one direction.
+        wander_gain: That of the mean size of the change in the ears' difference in level.
         centre: The loudness around which differences count most. A band at the clip's level has 1.
         radius: The token's constant last entry. It makes the cosine of two tokens fall with their distance.
     """
 
-    exponent: float = 0.15
-    floor_db: float = 70.0
+    exponent: float = 0.14
+    floor_db: float = 50.0
     movements: int = 3
-    movement_gain: float = 2.0
-    flutter_gain: float = 9.0
-    tonality_gain: float = 7.5
+    movement_gain: float = 1.9
+    middle_gain: float = 0.7
+    flutter_gain: float = 8.0
+    tonality_gain: float = 8.0
+    pitch_gain: float = 32.0
+    place_gain: float = 0.35
+    diffuseness_gain: float = 0.6
+    wander_gain: float = 3.3
     centre: float = 0.6
-    radius: float = 5.0
+    radius: float = 5.5
 
 
 def check(options: ExtractorOptions) -> None:
@@ -56,73 +72,144 @@ def check(options: ExtractorOptions) -> None:
         raise ValueError("`weights` and `dtype` do not apply to cochlea, which has no weights and runs in float32.")
 
 
+class Energies(NamedTuple):
+    """What the spectra leave, each as (clips, frames, ...) and in units of the clip's level.
+
+    Attributes:
+        bands: Each band's energy, as the mean of both ears.
+        evened: What that would be if the band's magnitudes were evenly spread.
+        classes: The energy of the twelve pitch classes.
+        ears: For stereo, the bands' energies in left, right, left - right and left + i right.
+    """
+
+    bands: Tensor
+    evened: Tensor
+    classes: Tensor
+    ears: Sequence[Tensor]
+
+
 class Cochlea(Extractor):
-    audio_format = AudioFormat(_RATE, is_assumed=False)
+    audio_format = AudioFormat(_RATE, is_assumed=False, channels=2)
     band = _LOWEST_HZ, _HIGHEST_HZ
     layers = range(1, 2)
     step_seconds = _HOP / _RATE
     lead_steps = _TOKEN_FRAMES // 2
+    stride = 7
 
     def __init__(self, _options: ExtractorOptions | None, device: torch.device, hearing: Hearing | None = None) -> None:
-        self.device, self.hearing = device, hearing or Hearing()
+        self.device, self.hearing = device, (hearing := hearing or Hearing())
         filters, sensitivity = _auditory_filters()
-        self.energy_filters = pack_weight((filters * sensitivity).float().to(device))
+        self.energy_filters = pack_weight(torch.cat([filters * sensitivity, _pitch_filters()]).float().to(device))
         # Scaled so that a flat spectrum's magnitudes, summed and then squared, give its energy.
         magnitudes = filters * (sensitivity / filters.sum(1, keepdim=True)).sqrt()
         self.magnitude_filters = pack_weight(magnitudes.float().to(device))
         self.taper = torch.hann_window(_FRAME, device=device)
         phase = (torch.arange(_TOKEN_FRAMES, device=device) + 0.5) * math.pi / _TOKEN_FRAMES
-        cosines = (torch.arange(1 + self.hearing.movements, device=device)[:, None] * phase).cos() / _TOKEN_FRAMES
-        cosines[1:] *= math.sqrt(2) * self.hearing.movement_gain
+        cosines = (torch.arange(1 + hearing.movements, device=device)[:, None] * phase).cos() / _TOKEN_FRAMES
+        cosines[1:] *= math.sqrt(2) * hearing.movement_gain
         self.cosines = torch.cat([F.pad(cosines, (k, _TOKENS_AT_ONCE - 1 - k)) for k in range(_TOKENS_AT_ONCE)])
+        # As in the importance of bands for understanding speech, the arch peaks near 2 kHz.
+        arch = torch.linspace(0, math.pi, _BANDS, device=device).sin()
+        self.importance = 1 + hearing.middle_gain * (arch - arch.mean())
 
     def __call__(self, batch: Batch, layers: Sequence[Layer]) -> dict[Layer, Tokens]:
-        frames = [1 + length // _HOP for length in batch.lengths]
-        return {1: self.tokens(self.energies(batch.samples.flatten(1), frames), frames)}
+        frames = self.frames(batch)
+        return {1: self.tokens(self.energies(batch.samples, frames), frames)}
 
-    def energies(self, clips: Tensor, frames: Sequence[int]) -> Tensor:
-        """(2, clips, frames, bands): each band's energy, and what it would be if its magnitudes were evenly spread."""
+    def frames(self, batch: Batch) -> list[int]:
+        return [1 + length // _HOP for length in batch.lengths]
+
+    def energies(self, clips: Tensor, frames: Sequence[int]) -> Energies:
+        """Of (clips, one or two channels, time), with a token's length of silence on either side."""
         # The level is divided out later. Doing so roughly now keeps very quiet clips within float32's range.
-        taper = self.taper / clips.detach().abs().amax(1).clamp(min=_TINY)[:, None, None]
-        framed = F.pad(clips, (_FRAME // 2, _FRAME // 2)).unfold(1, _FRAME, _HOP)
-        parts = framed.split(max(1, budget(self.device) // (8 * _FRAME * len(clips))), 1)
-        energy, magnitude = (torch.cat(bands, 1) for bands in zip(*(self._bands(x, taper) for x in parts), strict=True))
-        return torch.stack([energy, magnitude.square()]) * is_real(frames, framed.shape[1], self.device)[..., None]
+        taper = self.taper / clips.detach().abs().amax((1, 2), keepdim=True).clamp(min=_TINY)[..., None]
+        framed = F.pad(clips, (_FRAME // 2, _FRAME // 2)).unfold(2, _FRAME, _HOP)
+        parts = framed.split(max(1, budget(self.device) // (8 * _FRAME * len(clips) * clips.shape[1] ** 2)), 2)
+        found = torch.cat([self._filtered(part * taper) for part in parts], 1)
+        found = found * is_real(frames, found.shape[1], self.device)[..., None]
+        after = _TOKEN_FRAMES + -(found.shape[1] + _TOKEN_FRAMES + 1) % _TOKENS_AT_ONCE
+        found = F.pad(found / _level(found[..., :_BANDS]), (0, 0, _TOKEN_FRAMES, after))
+        bands, classes, evened, *ears = found.split([_BANDS, 12, _BANDS] + [_BANDS] * 4 * (clips.shape[1] - 1), 2)
+        return Energies(bands, evened, classes, ears)
 
-    def _bands(self, frames: Tensor, taper: Tensor) -> tuple[Tensor, Tensor]:
-        power = power_of(torch.fft.rfft(frames * taper))
-        return linear(power, self.energy_filters), linear(power.add_(_TINY).sqrt_(), self.magnitude_filters)
+    def _filtered(self, frames: Tensor) -> Tensor:
+        spectra = torch.fft.rfft(frames)
+        if frames.shape[1] == 2:
+            left, right = spectra.unbind(1)
+            spectra = torch.stack([left, right, left - right, left.add(right, alpha=1j)], 1)
+        power = power_of(spectra)
+        energies = linear(power, self.energy_filters)
+        ears = energies[..., :_BANDS].unbind(1) if frames.shape[1] == 2 else ()
+        energy, power = (x[:, :2].mean(1) if ears else x[:, 0] for x in (energies, power))
+        return torch.cat([energy, linear(power.add_(_TINY).sqrt_(), self.magnitude_filters).square(), *ears], 2)
 
-    def tokens(self, energies: Tensor, frames: Sequence[int]) -> Tokens:
+    def tokens(self, energies: Energies, frames: Sequence[int]) -> Tokens:
         """A token for every frame, and for those of the silence on either side that reach the clip."""
-        hearing = self.hearing
-        floor = 10 ** (-hearing.floor_db / 10)
-        compressed = ((energies / _level(energies[0]) + floor).log() * hearing.exponent).exp()
+        hearing, floor = self.hearing, 10 ** (-self.hearing.floor_db / 10)
         silence = floor**hearing.exponent
+        compressed = (torch.stack([energies.bands, energies.evened]).add_(floor).log() * hearing.exponent).exp()
+        loudness, evened = (compressed - silence) / (1 - silence)
+        total = loudness.mean(2, keepdim=True).clamp(min=0) + 1e-6
+
+        bend = F.pad(loudness.diff(2, dim=1), (0, 0, 1, 1)).abs()
+        texture = torch.cat([hearing.flutter_gain * bend, hearing.tonality_gain * (loudness - evened)], 2)
+        classes = energies.classes / (energies.classes.sum(2, keepdim=True) + floor)
+        parts = [total, (classes - classes.mean(2, keepdim=True)) * total.sqrt(), _grouped(texture, 2 * _TEXTURES)]
+        parts += self._stereo(*energies.ears, loudness=loudness, floor=floor) if energies.ears else []
+        means = torch.cat(parts, 2).unfold(1, _TOKEN_FRAMES, 1).mean(3)
+        total, pitch, rest = means.tensor_split([1, 13], 2)
+        # Only classes that stand out and are held keep a length. Noise and the glides of speech have next to none.
+        pitch = pitch * (hearing.pitch_gain * torch.linalg.vector_norm(pitch, dim=2, keepdim=True))
+
+        centred = (loudness - hearing.centre) * self.importance
+        shapes = self.cosines @ centred.unfold(1, self.cosines.shape[1], _TOKENS_AT_ONCE).mT
+        shapes = shapes.view(*total.shape[:2], -1)
+        end = F.pad(torch.full_like(total, hearing.radius), (0 if energies.ears else _STEREO_SIZE, 0))
         counts = [count + _TOKEN_FRAMES + 1 for count in frames]
-        ends = _TOKEN_FRAMES, _TOKEN_FRAMES + -max(counts) % _TOKENS_AT_ONCE
-        loudness, evened = F.pad((compressed - silence) / (1 - silence), (0, 0, *ends))
-
-        flutter = loudness.diff(dim=1, prepend=loudness[:, :1]).abs()
-        texture = torch.cat([hearing.flutter_gain * flutter, hearing.tonality_gain * (loudness - evened)], 2)
-        texture = texture.unflatten(2, (-1, _BANDS_PER_TEXTURE)).sum(3) / math.sqrt(_BANDS_PER_TEXTURE)
-
-        shapes = self.cosines @ loudness.unfold(1, self.cosines.shape[1], _TOKENS_AT_ONCE).mT
-        shapes = shapes.view(len(frames), -1, (1 + hearing.movements) * _BANDS)
-        mean, movement = shapes[..., :_BANDS], shapes[..., _BANDS:]
-        mean_texture = texture.unfold(1, _TOKEN_FRAMES, 1).mean(3)
-        radius = mean.new_full((*mean.shape[:2], 1), hearing.radius)
         # By the root of its loudness, so that pauses neither help nor hurt.
-        weights = (mean.mean(2).clamp(min=0) + 1e-6).sqrt() * is_real(counts, mean.shape[1], self.device)
-        return Tokens(torch.cat([mean - hearing.centre, movement, mean_texture, radius], 2), weights, counts)
+        weights = total[..., 0].sqrt() * is_real(counts, total.shape[1], self.device)
+        return Tokens(torch.cat([shapes, pitch, rest, end], 2), weights, counts)
+
+    def _stereo(
+        self, left: Tensor, right: Tensor, side: Tensor, turned: Tensor, *, loudness: Tensor, floor: float
+    ) -> list[Tensor]:
+        """How the ears differ in each frame. All of it is zero where they hear the same."""
+        hearing, both = self.hearing, left + right
+        level, phase, width = torch.stack([left - right, turned - both, side]) / (both + 2 * floor)
+        # These three place a single source on a sphere. Sound from several directions lies inside it.
+        diffuseness = width * (2 - width) - level.square() - phase.square()
+        wander = level.diff(dim=1, prepend=level[:, :1]).abs()
+        width = (width + _FAINTEST_SIDE).sqrt() - math.sqrt(_FAINTEST_SIDE)
+        return [
+            _grouped(level * loudness, _PLACES) * hearing.place_gain,
+            _grouped((phase * loudness)[..., :_PHASE_BANDS], _PLACES) * hearing.place_gain,
+            _grouped(width * loudness, _TEXTURES) * hearing.place_gain,
+            _grouped(diffuseness.square() * loudness, _TEXTURES) * hearing.diffuseness_gain,
+            _grouped(wander * loudness, _TEXTURES) * hearing.wander_gain,
+        ]
+
+
+def _grouped(bands: Tensor, groups: int) -> Tensor:
+    """Sums of neighbouring bands, scaled so that a change in all of them keeps its length."""
+    return bands.unflatten(2, (groups, -1)).sum(3) * math.sqrt(groups / bands.shape[2])
 
 
 def _level(energy: Tensor) -> Tensor:
-    """The mean energy of a band while each clip sounds, so that neither gain nor added silence changes a token."""
+    """The mean energy of a band while each clip sounds. Neither gain, added silence nor a click changes it."""
     frames = energy.mean(2, keepdim=True) + _TINY
+    loudest = F.pad(frames, (0, 0, 0, _CLICK_FRAMES)).topk(_CLICK_FRAMES, 1).values
+    frames = frames.minimum(loudest[:, -1:] + _GATE * loudest[:, :1])
     loud = (frames * (frames / frames.sum(1, keepdim=True))).sum(1, keepdim=True)
     sounding = frames / (frames + _GATE * loud)
-    return (frames * sounding).sum(1, keepdim=True) / sounding.sum(1, keepdim=True) + 1e-6
+    return (frames * sounding).sum(1, keepdim=True) / sounding.sum(1, keepdim=True) + 1e-8
+
+
+def _pitch_filters() -> Tensor:
+    """(12, bins): each class's mean power over a semitone, or over a bin where that is wider, summed over octaves."""
+    bins = torch.arange(_FRAME // 2 + 1, dtype=torch.float64, device="cpu").clamp(min=0.1)
+    pitches, widths = 69 + 12 * (bins * _RATE / _FRAME / 440).log2(), (12 * (1 + 1 / bins).log2()).clamp(min=1)
+    triangles = (1 - (pitches - bins.new_tensor(_NOTES)[:, None]).abs() / widths).clamp(min=0) * (bins > 1)
+    return (triangles / triangles.sum(1, keepdim=True)).unflatten(0, (-1, 12)).sum(0)
 
 
 def _auditory_filters() -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ def _whisper(width: int, depth: int, layer: int) -> Entry:
 # The speech models' default layers come from docs/listeners.md.
 EXTRACTORS = {
     **dict.fromkeys(["ast", ast.HUB_NAME], Entry(Preset(range(1, 14), lam=-3.5), ast.load, {"model_type": ast.KIND})),
-    "cochlea": Entry(Preset(range(1, 2), contrast=6), cochlea.Cochlea, check=cochlea.check),
+    "cochlea": Entry(Preset(range(1, 2), contrast=6, matching="ordered"), cochlea.Cochlea, check=cochlea.check),
     "clap": Entry(Preset(range(1, 2)), clap.load),
     "atst-frame": Entry(Preset(range(1, 13), 10), atst.load),
     "byol-a": Entry(Preset(byol_a.LAYERS, "global"), byol_a.ByolA, check=byol_a.check),

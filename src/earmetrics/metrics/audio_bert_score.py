@@ -8,6 +8,7 @@ from torch import Tensor
 
 from earmetrics._audio.batches import Audio, Lengths
 from earmetrics.bertscore.maths import Arithmetic, Scores
+from earmetrics.bertscore.ordering import Matching
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.bertscore.summary import AudioBERTScoreSummary, summarise_scores
 from earmetrics.checks import check_choice
@@ -27,6 +28,8 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         layer: Layer k is block k's output. Defaults to the extractor's preset, or its last layer.
         p: The power of the p-norm, from 1 to infinity. Defaults to 106.
         lam: The weight of the maximum against the p-norm. Defaults to -3.5 for AST, otherwise to 1.
+        matching: `"ordered"` also charges for repeats, omissions and rearrangement; `"any"` is the paper's.
+            Defaults to `"ordered"` for cochlea, otherwise to `"any"`.
         score: Which mean `compute` returns.
         sample_rate: Of tensors and arrays that bring none, or a pair for `preds` and `target`. Defaults to the
             extractor's own.
@@ -60,6 +63,7 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
         sample_rate: SampleRates = None,
         weights: str | os.PathLike | None = None,
         dtype: torch.dtype = torch.float32,
+        matching: Matching | None = None,
         arithmetic: Arithmetic = "exact",
         score_padding: bool | None = None,
         cache_mb: float = 512,
@@ -67,7 +71,7 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
     ) -> None:
         check_choice("score", score, Scores._fields)
         options = ExtractorOptions(extractor, weights, dtype, score_padding)
-        scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, cache_mb)
+        scorer = Scorer(options, Scoring(layer, p, lam, arithmetic, matching), sample_rate, cache_mb)
         # `score` is left out of the settings, so that a collection of all three keeps one state.
         super().__init__(
             {"scores": State(torch.float64, "rows"), "keys": State(torch.int64, "rows"), **CLAIMS},
@@ -120,6 +124,9 @@ class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
 
     def _summary(self) -> AudioBERTScoreSummary:
         return summarise_scores(*self._counted())
+
+    def _is_outdated(self) -> bool:
+        return super()._is_outdated() or self.scorer.matching == "ordered"
 
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
         """Format 1 has no keys. A 0 stands for an unknown item or reference."""

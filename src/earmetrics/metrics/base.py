@@ -34,8 +34,8 @@ class State(NamedTuple):
     across_ranks: Reduction | None = None
 
 
-CLAIMS: dict[str, State] = {"claims": State(torch.int64, "rows")}
-"""The state of a metric that takes `ids`, whose rows are those of `items.claims`."""
+CLAIMS: dict[str, State] = {"claims": State(torch.int64, "rows"), "outdated": State(torch.int64, "max")}
+"""The states of a metric that takes `ids`: the rows of `items.claims`, and a value if the data is `_is_outdated`."""
 
 
 class _Lock:
@@ -150,6 +150,7 @@ class EarMetric[SummaryT](Metric):
         if self._is_synced:
             raise TorchMetricsUserError("A synced metric takes no data: call `unsync` first.")
         self._mark()
+        self._refuse_outdated(vars(self))
         earlier, kept, count = self.metric_state, self._kept(), self._update_count
         self._assign({name: [] for name in self._states})
         try:
@@ -174,6 +175,8 @@ class EarMetric[SummaryT](Metric):
         self._mark()
         if self._marker not in incoming:
             raise ValueError(f"Only the state of a {type(self).__name__} with the same settings can be merged.")
+        if self._has_data() and bool(incoming.get("outdated")) != bool(vars(self).get("outdated")):
+            self._refuse_outdated(incoming if incoming.get("outdated") else vars(self))
         self._merge(incoming, from_other_rank=True)
         self._update_count += getattr(incoming_state, "update_count", 1)
 
@@ -211,9 +214,22 @@ class EarMetric[SummaryT](Metric):
             raise ValueError(f"This state was saved by a metric with other settings: {details}.")
         names = (*self._states, *self._released_states)
         if states := {name: state_dict.pop(prefix + name) for name in names if prefix + name in state_dict}:
+            if "claims" not in states and any(states.values()) and self._is_outdated():
+                states["outdated"] = [torch.ones(1, dtype=torch.int64)]
             self._migrate(states)
             self._assign({name: list(states.get(name, [])) for name in self._states})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _is_outdated(self) -> bool:
+        """Whether a state that 0.2.0 or 0.1.0 saved holds numbers that this metric no longer gives."""
+        return self._network is not None and self._network.options.source == "cochlea"
+
+    def _refuse_outdated(self, states: Mapping[str, Any]) -> None:
+        if states.get("outdated"):
+            raise ValueError(
+                "This state was saved by earmetrics 0.2.0 or earlier, whose cochlea and matching gave other numbers. "
+                "It can be computed and summarised, but new data would mix the two: give that to a new metric."
+            )
 
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
         """Bring a saved state, of any release, into today's form. States that it lacks start empty."""
@@ -309,6 +325,7 @@ class EarMetric[SummaryT](Metric):
         @functools.wraps(update)
         def counted_if_accepted(*args: Any, **kwargs: Any) -> None:
             self._mark()
+            self._refuse_outdated(vars(self))
             update(*args, **kwargs)
             self._count_update()
 

@@ -143,7 +143,8 @@ class AudioDistance(EarMetric[DistanceSummary]):
             )
 
     def _kept(self) -> dict[str, list[Tensor]]:
-        return {name: self._parts(name) for name in self._states if "target" in name and not self.reset_real_features}
+        names = "target_rows", "target_clips", "target_of_release", "outdated"
+        return {} if self.reset_real_features else {name: self._parts(name) for name in names}
 
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
         """0.2.0 had a group and an id's number for each row. FAD had sums in place of some rows."""

@@ -15,6 +15,7 @@ from earmetrics.bertscore.comparison.pairing import Pairing, pair_files, read_ma
 from earmetrics.bertscore.comparison.result import OTHERS, Comparison
 from earmetrics.bertscore.comparison.running import Run, checked_saving
 from earmetrics.bertscore.maths import Arithmetic, Scores
+from earmetrics.bertscore.ordering import Matching
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.checks import NotEnoughDataError, check_choice
 from earmetrics.distances.frechet import group_moments, summarise_frechet
@@ -46,6 +47,7 @@ def compare(
     sample_rate: int | None = None,
     weights: Location | None = None,
     dtype: torch.dtype = torch.float32,
+    matching: Matching | None = None,
     arithmetic: Arithmetic = "exact",
     score_padding: bool | None = None,
     root: Location | None = None,
@@ -81,7 +83,7 @@ def compare(
         check_choice("metrics", name, _DISTANCES)
     check_choice("score", score, Scores._fields)
     options = ExtractorOptions(extractor, weights, dtype, score_padding)
-    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic), sample_rate, _CACHE_MB)
+    scorer = Scorer(options, Scoring(layer, p, lam, arithmetic, matching), sample_rate, _CACHE_MB)
     saving = checked_saving(None if output is None else Path(output), overwrite, resume)
     pairing = _pairing(systems, reference, root, encoding, may_be_unpaired=bool(metrics))
     device = torch.empty(0, device=device).device

@@ -18,6 +18,7 @@ from earmetrics._utils.statistics import pearson, spearman
 from earmetrics.bertscore.calibration.result import Calibration
 from earmetrics.bertscore.calibration.sweep import Objective, Setting, Sweep, agreement
 from earmetrics.bertscore.maths import Arithmetic, check_scoring
+from earmetrics.bertscore.ordering import Matching
 from earmetrics.bertscore.scorer import Scorer, Scoring
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
 from earmetrics.extractors.base import ExtractorOptions, Layer
@@ -43,6 +44,7 @@ def calibrate(
     sample_rate: SampleRates = None,
     weights: str | os.PathLike | None = None,
     dtype: torch.dtype = torch.float32,
+    matching: Matching | None = None,
     arithmetic: Arithmetic = "exact",
     score_padding: bool | None = None,
     device: torch.device | str | None = None,
@@ -55,8 +57,8 @@ def calibrate(
         target: Each one's reference. References with the same samples count as one, and stay in one fold.
         ratings: Each pair's rating, where higher is better.
         systems: Each pair's system, for the correlation of the systems' means.
-        extractor: As in `AudioBERTScore`, like `sample_rate`, `weights`, `dtype`, `arithmetic` and `score_padding`.
-            Of a list, the result is that of the one which agrees best, with the rest as its `others`.
+        extractor: As in `AudioBERTScore`, like `sample_rate`, `weights`, `dtype`, `matching`, `arithmetic` and
+            `score_padding`. Of a list, the result is that of the one which agrees best, with the rest as its `others`.
         powers: The grid's values of p. The preset's is added.
         lams: The grid's values of lambda. 1 and the preset's are added.
         objective: The correlation to maximise.
@@ -75,9 +77,13 @@ def calibrate(
     if not sources or (len(sources) > 1 and weights is not None):
         raise ValueError("`extractor` must name at least one, and `weights` is for one alone: name a folder instead.")
     given: dict[str, Any] = {"sample_rate": sample_rate, "weights": weights, "dtype": dtype}
-    given |= {"arithmetic": arithmetic, "score_padding": score_padding}
+    given |= {"arithmetic": arithmetic, "score_padding": score_padding, "matching": matching}
     scorers = [
-        Scorer(ExtractorOptions(source, weights, dtype, score_padding), Scoring(arithmetic=arithmetic), sample_rate)
+        Scorer(
+            ExtractorOptions(source, weights, dtype, score_padding),
+            Scoring(arithmetic=arithmetic, matching=matching),
+            sample_rate,
+        )
         for source in sources
     ]
     pairs = list(zip(*scorers[0].pair_up(preds, target), strict=True))
@@ -189,8 +195,8 @@ def _all_terms(
                     for index, own in zip(part, rows_of(tokens), strict=True):
                         held.setdefault(key_of(new[index]), {})[layer] = own
             layers = list(held[pair[0]])
-            by_layer = zip(held[pair[0]].values(), held[pair[1]].values(), strict=True)
-            terms[k] = torch.cat([scorer.terms([both], powers) for both in by_layer])
+            by_layer = ((layer, [held[key][layer] for key in pair]) for layer in layers)
+            terms[k] = torch.cat([scorer.terms([both], powers, scorer.grid(layer, device)) for layer, both in by_layer])
             if not terms[k].isfinite().all():
                 raise overflow_error(pairs[k][0].label, pairs[k][1].label)
             for key in pair:
