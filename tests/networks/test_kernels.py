@@ -14,17 +14,18 @@ from earmetrics._networks import kernels
 @pytest.fixture(autouse=True)
 def _probe_afresh(monkeypatch):
     """The kernels are right on any x86 processor, although they win only on some."""
-    if (capability := torch.backends.cpu.get_cpu_capability()).startswith("AVX"):
-        monkeypatch.setattr(kernels, "_ONEDNN_WINS", capability)
+    monkeypatch.setattr(kernels, "_onednn_wins", lambda: torch.backends.cpu.get_cpu_capability().startswith("AVX"))
     kernels._onednn_has.cache_clear()
     yield
     kernels._onednn_has.cache_clear()
     clear_cache()
 
 
-def test_the_kernels_run_only_where_they_win(monkeypatch):
+@pytest.mark.parametrize(("is_amd", "capability"), [(True, "AVX2"), (False, "AVX512")])
+def test_the_kernels_run_only_where_they_win(monkeypatch, is_amd, capability):
     monkeypatch.undo()
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": is_amd})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     assert not kernels.pack_weight(noise(8, 8)).is_mkldnn
 
 

@@ -1,7 +1,7 @@
 """Matrix products, power spectra and attention, through the fastest kernel that torch has for the device.
 
-On x86, torch sends float32 products to MKL. With AVX-512, its own oneDNN kernels are twice as fast on AMD processors.
-With AVX2 alone they are slower, and are not used.
+On x86, torch sends float32 products to MKL. On AMD processors with AVX-512, its own oneDNN kernels are twice as fast.
+With AVX2 alone, and on Intel's, they are no faster, and are not used.
 """
 
 import math
@@ -16,7 +16,6 @@ from torch import Tensor
 
 from earmetrics._utils.ragged import is_real
 
-_ONEDNN_WINS = "AVX512"
 _SHORTEST_ONEDNN_ATTENTION = 320
 _SCORE_BYTES_AT_ONCE = 5 * 2**20
 _SAFE_TOTAL = 2.0**90  # Within this factor of 1, a row's weights have neither overflowed nor lost digits that count.
@@ -32,10 +31,15 @@ def _onednn_pack(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
 
 
+def _onednn_wins() -> bool:
+    is_amd = torch.cpu.get_capabilities().get("sse4a", False)  # Intel never adopted this extension.
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 @cache
 def _onednn_has(dtype: torch.dtype) -> bool:
     """These operators are private, so any release of torch may change them. They must first get a product right."""
-    if dtype not in (torch.float32, torch.bfloat16) or torch.backends.cpu.get_cpu_capability() != _ONEDNN_WINS:
+    if dtype not in (torch.float32, torch.bfloat16) or not _onednn_wins():
         return False
     x = torch.linspace(-1, 1, 32, dtype=dtype, device="cpu").view(4, 8)
     weight, bias = x.flip(0), x[:, 0].contiguous()
