@@ -36,6 +36,22 @@ def test_saved_states_give_their_values_also_when_saved_again(release, name):
     assert metric.compute().item() == expected
 
 
+@pytest.mark.parametrize("name", ["AudioBERTScore", "FrechetAudioDistance", "KernelAudioDistance"])
+def test_a_state_of_the_earlier_cochlea_takes_no_new_data(name):
+    metric, batch = resumed(name, "0.2.0"), noise(2, 3, 4000)
+    metric.load_state_dict(metric.state_dict())
+    fresh = getattr(earmetrics, name)(**STATES["0.2.0", name]["arguments"])
+    fresh.update(*batch)
+    for call in (metric.update, metric, lambda *_: metric.merge_state(fresh), lambda *_: fresh.merge_state(metric)):
+        with pytest.raises(ValueError, match=r"saved by earmetrics 0\.2\.0 .* would mix the two"):
+            call(*batch)
+    assert metric.compute().item() == pytest.approx(STATES["0.2.0", name]["value"], abs=1e-5, rel=1e-6)
+    metric.reset()
+    if getattr(metric, "reset_real_features", True):
+        metric.update(*batch)
+        assert metric.compute() == fresh.compute()
+
+
 def test_migrated_counts_take_more_data():
     metric = resumed("EncodingLength")
     before = metric.summary()

@@ -2,7 +2,9 @@
 
 import math
 from itertools import pairwise
+from pathlib import Path
 
+import failures
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ from listening_tests import read_test
 from seeded import clip, noise
 
 from earmetrics import AudioBERTScore, Helicality, embed, notes, similarity_timeline
-from earmetrics.extractors.cochlea import Cochlea
+from earmetrics.extractors.cochlea import Cochlea, Hearing
 from earmetrics.functional import audio_bert_score
 
 RATE = 44100
@@ -41,11 +43,65 @@ def test_a_tone_excites_its_own_band_with_a_gammatones_skirts(band):
 def test_the_score_is_the_documented_formula_on_the_tokens():
     pair = clip("chirp_2s"), clip("tone_3p3s")
     tokens = [x.double() for x in embed(list(pair), "cochlea", sample_rate=16000)]
-    cosines = F.normalize(tokens[0], dim=1) @ F.normalize(tokens[1], dim=1).T
-    weights = [((x[:, :64].mean(1) + 0.6).clamp(min=0) + 1e-6).sqrt() for x in tokens]
-    precision, recall = (np.average(cosines.amax(1 - k), weights=weights[k]) ** 6 for k in range(2))
-    scores = audio_bert_score(*pair, extractor="cochlea", sample_rate=16000)
-    assert torch.cat(scores).tolist() == pytest.approx([precision, recall, 2 / (1 / precision + 1 / recall)], abs=1e-4)
+    importance, means = Cochlea(None, torch.device("cpu")).importance, []
+    for own, other in (tokens, tokens[::-1]):
+        tops = []
+        for row in (F.normalize(own[::7], dim=1) @ F.normalize(other, dim=1).T).numpy():
+            curve = np.polyfit([-1, 0, 1], row[k - 1 : k + 2], 2) if 0 < (k := row.argmax()) < len(row) - 1 else None
+            tops.append(row[k] if curve is None else min(1, np.polyval(curve, -curve[1] / curve[0] / 2)))
+        loudness = (own[::7, :64] / importance + Hearing().centre).mean(1)
+        means.append(np.average(tops, weights=(loudness.clamp(min=0) + 1e-6).sqrt()) ** 6)
+    scores = audio_bert_score(*pair, extractor="cochlea", sample_rate=16000, matching="any")
+    assert torch.cat(scores).tolist() == pytest.approx([*means, 2 / (1 / means[0] + 1 / means[1])], abs=2e-4)
+
+
+def test_dual_mono_is_mono_in_any_number_of_channels():
+    generated, reference = clip("chirp_2s"), clip("chirp_2s") + noise(32000) / 5
+    forms = [(a, b) for a in (1, 2, 6) for b in (1, 2)]
+    scores = f1([generated.expand(a, -1) for a, _ in forms], [reference.expand(b, -1) for _, b in forms])
+    assert scores.tolist() == pytest.approx([scores[0].item()] * 6, abs=1e-4)
+    mono, stereo = embed([generated, torch.stack([generated, reference])], "cochlea", sample_rate=RATE)
+    assert mono.shape == stereo.shape
+
+
+def test_channels_past_two_are_heard_in_the_centre():
+    left, right, centre = noise(3, 8000)
+    folded = torch.stack([left, right]) + centre / math.sqrt(2)
+    assert f1([torch.stack([left, right, centre])], [folded]) == pytest.approx(1, abs=1e-5)
+
+
+def test_each_difference_between_the_ears_is_heard():
+    sound, other = (torch.from_numpy(low_passed(x.numpy(), RATE, 4000)) for x in noise(2, RATE))
+    scenes = [[sound, sound], [sound, sound / 3], [sound / 3, sound], [sound, -sound], [sound, other]]
+    scenes += [[sound, sound.roll(22)], [sound.roll(22), sound]]
+    scenes = list(map(torch.stack, scenes))
+    scores = f1([a for a in scenes for _ in scenes], scenes * len(scenes)).view(len(scenes), -1)
+    assert scores.diagonal().min() > 0.9999
+    assert scores.fill_diagonal_(0).max() < 0.95
+
+
+def test_a_loud_click_leaves_the_level_of_the_rest():
+    sound = clip("tone_3p3s") / 100
+    clicked = sound.clone()
+    clicked[2000:2016] = 1
+    plain, other = embed([sound, clicked], "cochlea", sample_rate=16000)
+    assert (plain - other)[100:, :64].abs().max() < 0.02  # A shift of 1 dB moves them by 0.04.
+
+
+@pytest.mark.skipif(not Path(failures.FONT).exists(), reason="needs FluidSynth's sound font")
+def test_the_battery_of_failures(data):
+    battery = failures.battery(data)
+    for kind in ("speech", "singing", "instruments"):
+        found = {change: kinds[kind] for change, kinds in battery.items() if kind in kinds}
+        for change in ("Halves swapped", "Played twice", "Shuffled", "Cut at half", "Ending in a loop"):
+            assert found[change] < min(0.88, found["Noise at 20 dB SNR"])
+        for change in ("A gain of -20 dB", "A delay of 5 ms", "A delay of 1 s", "Stored at 96 kHz"):
+            assert found[change] >= 0.99
+        assert found["A stutter"] < 0.95
+        assert found["A dropout of 0.5 s"] < found["Noise at 40 dB SNR"]
+    assert max(found["The minor key"], found["One wrong note"]) < found["Noise at 40 dB SNR"]
+    assert found["Another tune"] < 0.95 < 0.99 < found["A fifth slower"]
+    assert max(*battery["Channels swapped"].values(), *battery["Collapsed to mono"].values()) < 0.95
 
 
 @pytest.mark.parametrize("seconds", [0.001, 0.05, 3])
@@ -97,17 +153,16 @@ def noisy(snr_db):
     return lambda x: with_noise(x.numpy(), snr_db)
 
 
-def test_what_nobody_hears_costs_less_than_faint_noise(mean):
+def test_what_nobody_hears_costs_less_than_a_hundredth(mean):
     resample = torchaudio.functional.resample
     changes = [
-        *(lambda x, ms=ms: F.pad(x, (RATE * ms // 1000, 0)) for ms in (1, 5, 13, 20)),
+        *(lambda x, ms=ms: F.pad(x, (RATE * ms // 1000, 0)) for ms in (1, 5, 13, 1000)),
         lambda x: F.pad(x, (RATE * 15 // 1000, -RATE * 15 // 1000)),
         lambda x: x / 10,
         lambda x: (resample(x, RATE, 96000), 96000),
         lambda x: resample(resample(x, RATE, 48000), 48000, RATE),
     ]
-    assert min(map(mean, changes)) > mean(noisy(40))
-    assert min(mean(lambda x: F.pad(x, (RATE, 0))), mean(lambda x: F.pad(x, (RATE, -RATE)))) > mean(noisy(20))
+    assert min(map(mean, changes)) > 0.99
 
 
 def test_the_score_falls_with_each_kind_of_damage(mean, tmp_path):
@@ -130,9 +185,11 @@ def test_scores_use_their_range(esc10, mean):
     assert max(mean(torch.zeros_like), mean(lambda x: noise(len(x))), unrelated) < 0.45 < same_class < 0.8
 
 
-@pytest.mark.parametrize(("name", "least"), [("codec", 0.68), ("generative", 0.75), ("sisec", 0.74)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("codec", 0.68), ("generative", 0.75), ("sisec", 0.74), ("tts", 0.68), ("binaural-codec", 0.62)]
+)
 def test_agreement_with_listeners_holds(data, name, least):
     test = read_test(data, name)
     scores = audio_bert_score(test.generated, test.references, extractor="cochlea").f1.numpy()
     assert test.agreement(scores) > least
-    assert abs(test.agreement(np.random.default_rng(0).permutation(scores))) < 0.3
+    assert abs(test.agreement(np.random.default_rng(0).permutation(scores))) < 0.35

@@ -5,7 +5,7 @@ six units long, and a window starts every two. A dynamic programme chooses the w
 
 - A delay is free, since the first window may be anywhere, and so is any faster tempo, since windows may be skipped.
 - A tempo down to two thirds is free, since each block still finds a later window.
-- A block that stays in the window of the one before is a repeat, and pays for it. An omission is one for the other clip.
+- A block that stays in the window of the one before pays for a repeat. An omission makes the other clip's blocks stay.
 """
 
 import math

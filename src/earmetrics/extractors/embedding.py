@@ -45,7 +45,7 @@ def embed(
 
     Examples:
         >>> [tokens.shape for tokens in embed(torch.randn(2, 8000), "cochlea", sample_rate=16000)]
-        [torch.Size([72, 289]), torch.Size([72, 289])]
+        [torch.Size([72, 357]), torch.Size([72, 357])]
     """
     check_sample_rate(sample_rate)
     embedder = Embedder(ExtractorOptions(extractor, weights, dtype, score_padding), layer, sample_rate)
