@@ -5,9 +5,10 @@ from .bertscore.calibration.ratings import Ratings as Ratings, read_ratings as r
 from .bertscore.calibration.result import Calibration as Calibration
 from .bertscore.calibration.sweep import Agreement as Agreement, Setting as Setting
 from .bertscore.calibration.tuning import calibrate as calibrate
-from .bertscore.comparison.result import Comparison as Comparison
 from .bertscore.summary import AudioBERTScoreSummary as AudioBERTScoreSummary
 from .bertscore.timeline import Timeline as Timeline, similarity_timeline as similarity_timeline
+from .comparison.result import Comparison as Comparison
+from .comparison.systems import compare as compare
 from .concentration.label_table import read_labels as read_labels
 from .concentration.summary import TokenConcentrationSummary as TokenConcentrationSummary, TokenShares as TokenShares
 from .concentration.tokenizers.reconstruction import Reconstruction as Reconstruction, reconstruct as reconstruct
@@ -27,7 +28,6 @@ from .metrics.distances import (
 from .metrics.encoding_length import EncodingLength as EncodingLength
 from .metrics.encoding_throughput import EncodingThroughput as EncodingThroughput
 from .metrics.helicality import Helicality as Helicality
-from .metrics.systems import compare as compare
 from .metrics.token_concentration import TokenConcentration as TokenConcentration
 from .midi.length_summary import EncodingLengthSummary as EncodingLengthSummary
 from .midi.throughput_summary import EncodingThroughputSummary as EncodingThroughputSummary

@@ -182,3 +182,35 @@ def test_tables_are_utf8_unless_told_otherwise():
     assert read_ratings(INPUTS / "ratings-windows-1252.csv", encoding="cp1252").systems[0] == "Müller"
     with pytest.raises(ValueError, match="`encoding` must name a text encoding"):
         read_ratings(INPUTS / "ratings-utf8.csv", encoding="windows")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text):
+        for name in "abr":
+            (tmp_path / f"{name}.wav").touch()
+        (tmp_path / "t.csv").write_text(text)
+        return read_ratings(tmp_path / "t.csv")
+
+    return read_text
+
+
+def test_a_row_for_each_listener_is_averaged(read):
+    rows = ["1,30,a,r,x,80,5100,", "1,30,b,r,y,20,900,harsh", "2,41,a,r,x,90,700,", "2,41,b,r,y,50,800,"]
+    found = read("\n".join(["session_uuid,age,generated,reference,system,rating_score,rating_time,comment", *rows]))
+    assert ([file.stem for file in found.generated], found.values, found.systems) == (["a", "b"], [85, 35], ["x", "y"])
+
+
+@pytest.mark.parametrize("columns", ["verdict,time", "verdict,elapsed", "score,rating_time", "Quality,Duration (s)"])
+def test_a_time_is_not_taken_for_ratings_in_words(read, columns):
+    with pytest.raises(ValueError, match=r"'good' is not a number|name the rating's column"):
+        read(f"generated,reference,{columns}\na,r,good,3.5\nb,r,bad,7")
+
+
+def test_no_setting_is_advised_on_noise():
+    preds, target = noise(30, 320, seed=1), noise(30, 320, seed=2)
+    draws = (np.random.default_rng(seed).normal(size=30) for seed in range(8))
+    results = [calibrate(preds, target, ratings, extractor=frames, trials=0) for ratings in draws]
+    assert any(result.gain.value > 0 for result in results)
+    assert not any(result.tuning_won for result in results)
+    assert sum(result.verdict.startswith("No setting") for result in results) >= 7

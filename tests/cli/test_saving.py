@@ -22,6 +22,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's l
 @pytest.fixture(autouse=True)
 def _twenty_clips(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("earmetrics.comparison.measuring._TASK_BYTES", 2**19)
     for k in range(20):
         Path(f"g/{k % 2}").mkdir(parents=True, exist_ok=True)
         soundfile.write(f"g/{k % 2}/{k}.wav", noise(1000, seed=k).numpy(), 16000)
@@ -54,12 +55,16 @@ def test_an_interrupted_run_keeps_its_scores_and_every_earlier_result(score, mon
     assert [score("g", "g", "--output", output, "--overwrite") for _ in range(3)] == [130] * 3
     assert f"the scores so far are in {output}.partial" in capsys.readouterr().err
     assert Path(output).read_bytes() == earlier
-    assert [len(pairs_in(str(path))) for path in sorted(Path().glob(f"{output}*"))] == [20, 16, 8]
+    assert [len(pairs_in(str(path))) for path in sorted(Path().glob(f"{output}*")) if "journal" not in path.name] == [
+        20,
+        16,
+        8,
+    ]
 
 
 @linux_only
 @pytest.mark.parametrize("output", ["scores.csv", "scores.json"])
-def test_a_full_disk_leaves_only_whole_rows_in_a_draft(score, output):
+def test_a_full_disk_leaves_no_output_and_a_run_that_resumes(score, output):
     import resource
 
     assert score("g", "g", "--output", f"whole-{output}") == 0
@@ -75,7 +80,8 @@ def test_a_full_disk_leaves_only_whole_rows_in_a_draft(score, output):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
             signal.signal(signal.SIGXFSZ, handler)
     assert (code, Path(output).exists()) == (2, False)
-    assert [row in pairs_in(f"whole-{output}") for row in pairs_in(f"{output}.partial")] == [True] * 8
+    assert score("g", "g", "--output", output, "--resume") == 0
+    assert pairs_in(output) == pairs_in(f"whole-{output}")
 
 
 def test_a_failed_plot_keeps_the_earlier_report_and_the_new_numbers(monkeypatch):
@@ -124,7 +130,9 @@ def test_names_that_are_not_utf8(score, capfd):
 
 
 def test_the_example_files_through_the_commands(capsys):
-    names = [path.name for path in INPUTS.iterdir() if path.suffix not in (".csv", ".mid") and "cut" not in path.name]
+    names = [
+        path.name for path in INPUTS.iterdir() if path.suffix not in (".csv", ".tsv", ".mid") and "cut" not in path.name
+    ]
     for folder in ("in", "reference"):
         Path(folder).mkdir()
     for name in names:
@@ -139,7 +147,10 @@ def test_the_example_files_through_the_commands(capsys):
 
     assert main(["encoding", str(INPUTS), "--no-plots", "--output", "out"]) == 1
     saved = json.loads(Path("out/result.json").read_text())
-    assert (saved["encodings"][0]["notes"], saved["left_out"]) == (100 + 8 + 7 + 7, [str(INPUTS / "running-sysex.mid")])
+    assert (saved["encodings"][0]["notes"], saved["left_out"]) == (
+        100 + 32 + 8 + 7 + 7,
+        [str(INPUTS / "running-sysex.mid")],
+    )
 
     table = ["calibrate", str(INPUTS / "ratings-windows-1252.csv"), "--extractor", options["extractor"]]
     for extra, message in (([], "Save the table as UTF-8"), (["--encoding", "cp1252"], "distinct references")):

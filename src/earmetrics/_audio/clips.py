@@ -67,6 +67,7 @@ class Clip(NamedTuple):
         end: Where any final run of exact zeros begins, likewise.
         digest: Stands for its rate and its own samples up to there.
         lone_channel: The one to use, if the channels cancel.
+        mean_square: Of its samples up to `end`.
     """
 
     label: str
@@ -78,6 +79,16 @@ class Clip(NamedTuple):
     end: int = 0
     digest: bytes = b""
     lone_channel: int | None = None
+    mean_square: float = 0
+
+    @property
+    def rate(self) -> int:
+        """1 where neither the clip nor the network has one."""
+        return self.kind[0] or 1
+
+    @property
+    def seconds(self) -> float:
+        return self.size / self.kind[1] / self.rate
 
 
 class Batch(NamedTuple):
@@ -208,7 +219,7 @@ def _survey(block: Tensor) -> list[Tensor]:
     a probability of at most 2 ** -72; the peak and the end; and the norms of the channels' sum and of each.
     """
     device, channels = float64_device(block.device), block.shape[1]
-    norms = torch.cat([block.sum(1, keepdim=True), block], 1).norm(dim=2) if channels > 1 else block[:, :0, 0]
+    norms = (torch.cat([block.sum(1, keepdim=True), block], 1) if channels > 1 else block).norm(dim=2)
     blocks = block.add_(0.0).unflatten(2, (-1, _BLOCK))  # The sum makes -0.0 a plain zero.
     hashes = move_and_cast(blocks.view(torch.int32), device, torch.float64) @ _multipliers(device)
     peaks = blocks.abs_().amax((1, 3))
@@ -249,8 +260,7 @@ class _Findings:
         self.samples, self.energies = self.samples + length, self.energies + norms**2
 
     def clip_in(self, wanted: AudioFormat) -> Clip:
-        rate, channels = self.clip.kind[:2]
-        ratio = rate_ratio(rate or 1, wanted.sample_rate or 1)
+        channels, ratio = self.clip.kind[1], rate_ratio(self.clip.rate, wanted.sample_rate or 1)
         length, end = (-(-count * ratio.denominator // ratio.numerator) for count in (self.samples, self.end))
         if length < wanted.min_samples:
             raise ValueError(
@@ -259,7 +269,10 @@ class _Findings:
             )
         lone = _lone_channel(*self.energies) if channels > 1 else None
         size, digest = self.samples * channels, self.digest.digest()
-        return self.clip._replace(size=size, length=length, end=end, digest=digest, lone_channel=lone)
+        level = float(self.energies[-channels:].sum()) / max(1, self.end * channels)
+        return self.clip._replace(
+            size=size, length=length, end=end, digest=digest, lone_channel=lone, mean_square=level
+        )
 
 
 def _lone_channel(together: float, *own: float) -> int | None:
@@ -280,7 +293,7 @@ def batches(clips: Sequence[Clip], wanted: AudioFormat, device: torch.device) ->
     for part in _slices(clips, device):
         chosen = [clips[index] for index in part]
         lengths = [clip.length for clip in chosen]
-        ratio = rate_ratio(chosen[0].kind[0] or 1, wanted.sample_rate or 1)
+        ratio = rate_ratio(chosen[0].rate, wanted.sample_rate or 1)
         with evaluating(device, chosen[0].has_gradient):
             mixed = (_mixed(block, chosen, wanted.channels) for block, _ in _blocks(chosen, device))
             samples = _joined(resample_blocks(mixed, ratio, wanted.is_sharp), max(lengths))
@@ -312,6 +325,13 @@ def _mixed(block: Tensor, clips: Sequence[Clip], heard: int) -> Tensor:
         for clip in clips
     ]
     return (block * on_device(shares, block.device, block.dtype)).sum(1, keepdim=True)
+
+
+def samples_at(clip: Clip, rate: int, device: torch.device) -> Tensor:
+    """A copy of a checked clip's (time,) samples at any rate."""
+    length = math.ceil(int(clip.size) // clip.kind[1] / rate_ratio(clip.rate, rate))
+    ((_, batch),) = batches([clip._replace(length=length)], AudioFormat(rate), device)
+    return batch.samples.flatten().clone()
 
 
 def load_clips(named: Sequence[NamedClip], wanted: AudioFormat, device: torch.device) -> list[Tensor]:

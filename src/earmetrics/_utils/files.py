@@ -1,6 +1,7 @@
 """Finds users' files by the names that they give them."""
 
 import glob
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ AUDIO_SUFFIXES = (
 )
 MIDI_SUFFIXES = (".mid", ".midi", ".kar")
 _VIDEO_SUFFIXES = (".mp4", ".webm")
+_FADTK_COPY = re.compile(r"(^|/)convert/\d{4,6}/[^/]+$")  # It keeps a resampled one beside each file.
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> tuple[list[Path], list[Path]]:
@@ -35,7 +37,7 @@ def audio_among(files: Sequence[Path]) -> list[Path]:
 def find_audio(folder: Path) -> tuple[list[Path], list[Path]]:
     """The visible audio files under a folder, and the other files."""
     files, others = find_files(folder, AUDIO_SUFFIXES)
-    audio = audio_among(files)
+    audio = audio_among([file for file in files if not _FADTK_COPY.search(file.relative_to(folder).as_posix())])
     return audio, sorted({*files, *others} - {*audio})
 
 

@@ -40,7 +40,7 @@ def write_text(path: Path, text: str) -> None:
     """Replace a file in one step."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
         new = Path(scratch, "new")
-        new.write_text(text, encoding="utf-8")
+        new.write_text(text, encoding="utf-8", newline="")
         new.replace(path)
 
 

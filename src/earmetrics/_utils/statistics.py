@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 RESAMPLES = 2000
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE = 2**18
 
 
 class Estimate(NamedTuple):
@@ -34,9 +34,12 @@ def bootstrap_means(rows: np.ndarray) -> np.ndarray:
         return np.full((1, rows.shape[1]), np.nan)
     rows = rows[np.lexsort(rows.T)]
     generator = np.random.default_rng(0)
-    step = max(1, _CELLS_AT_ONCE // rows.size)
+    step = max(1, _CELLS_AT_ONCE // count)
     sizes = [min(step, RESAMPLES - start) for start in range(0, RESAMPLES, step)]
-    return np.concatenate([rows[generator.integers(count, size=(size, count))].mean(1) for size in sizes])
+    draws = (generator.integers(count, size=(size, count)) for size in sizes)
+    return (
+        np.concatenate([np.stack([np.bincount(own, minlength=count) for own in part]) @ rows for part in draws]) / count
+    )
 
 
 def mean_estimates(rows: np.ndarray, groups: Sequence | np.ndarray | None = None) -> list[Estimate]:

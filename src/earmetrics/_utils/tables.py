@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from earmetrics._utils.files import audio_among, comparable
 
 MAX_BYTES = 2**26
 _DELIMITERS = ",;\t"
+SYSTEM_COLUMNS = ("system", "model", "method", "condition")
 
 
 class Table(NamedTuple):
@@ -26,6 +28,26 @@ class Table(NamedTuple):
             return None
         return [" ".join(row[self.header.index(column)].split()) for row in self.rows.values()]
 
+    def names(self, column: str) -> list[str] | None:
+        """A column in which names that differ only in letter case take the first one's spelling."""
+        if (cells := self.text(column)) is None:
+            return None
+        spellings: dict[str, str] = {}
+        names = [spellings.setdefault(comparable(cell).casefold(), cell) for cell in cells]
+        for cell, name in sorted({*zip(cells, names, strict=True)}):
+            if cell != name:
+                warnings.warn(
+                    f"The {column} {cell!r} differs from {name!r} only in spelling, and is taken for it.", stacklevel=1
+                )
+        return names
+
+    def systems(self, known: Sequence[str] = ()) -> list[str] | None:
+        """Each row's system. Given the `known` columns, it warns of any other that might have named the systems."""
+        column = next(filter(self.header.__contains__, SYSTEM_COLUMNS), None)
+        if known and column is None and (unread := [name for name in self.header if name and name not in known]):
+            warnings.warn(f"No column is named `system`, so all rows are one system. Not read: {unread}.", stacklevel=1)
+        return self.names(column) if column else None
+
 
 def read_table(path: Path, required: Sequence[str], encoding: str | None) -> Table:
     """Read the table whose header has the required columns. Lines above that are passed over."""
@@ -33,17 +55,21 @@ def read_table(path: Path, required: Sequence[str], encoding: str | None) -> Tab
     start, delimiter, header = _find_header(path, lines, required)
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise ValueError(f"{path} has more than one column named {min(repeated)!r}.")
+    # An empty row at the end shows a quote that is never closed, as any row does.
+    lines = [*(text.rstrip("\n") + "\n" for text in lines), delimiter * (len(header) - 1) + "\n"]
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    rows = {}
+    rows, line = {}, start
     try:
         for cells in ([cell.strip() for cell in row] for row in reader):
-            line = start + reader.line_num
+            first, line = line + 1, start + reader.line_num
+            if any(text.count(delimiter) >= len(header) - 1 for text in lines[first:line]):
+                raise ValueError(f"{path}, line {first}: a quote is not closed, so it takes in the rows after it.")
             if any(cells[len(header) :]):
                 raise ValueError(f"{path}, line {line}: more cells than the header has. Quote any {delimiter!r}.")
             if any(cells) and [cell.lower() for cell in cells] != header:
                 rows[line] = cells + [""] * (len(header) - len(cells))
     except csv.Error as error:
-        raise ValueError(f"{path}, line {start + reader.line_num}: {error}") from error
+        raise ValueError(f"{path}, line {line + 1}: {error}. A quote may not be closed.") from error
     if not rows:
         raise ValueError(f"{path} has no rows under its header.")
     return Table(header, rows)
@@ -85,17 +111,20 @@ class AudioFinder:
 
     def __call__(self, name: str) -> Path:
         path = self.root / name.replace("\\", "/")
-        found = [path] if path.is_file() else self._listing(path.parent).get(comparable(path.name), [])
+        found = [path] if path.is_file() else self._alike(path)
         if not found:
             raise ValueError(f"{name!r} is no audio file under {self.root}.")
         if len(found) > 1:
             raise ValueError(f"{name!r} could be {' or '.join(file.name for file in found)}.")
         return found[0]
 
-    def _listing(self, folder: Path) -> dict[str, list[Path]]:
+    def _alike(self, path: Path) -> list[Path]:
+        """The files of this name, or else of this name in another letter case."""
+        folder, wanted = path.parent, comparable(path.name)
         if folder not in self.folders:
             named = self.folders[folder] = defaultdict(list)
             for file in audio_among(sorted(folder.iterdir()) if folder.is_dir() else []):
                 for name in (file.name, file.stem):
-                    named[comparable(name)].append(file)
-        return self.folders[folder]
+                    named[comparable(name).casefold()].append(file)
+        files = self.folders[folder].get(wanted.casefold(), [])
+        return [file for file in files if wanted in map(comparable, (file.name, file.stem))] or files

@@ -125,7 +125,7 @@ class Scorer:
     def terms(self, pairs: Sequence[Sequence[Embedded]], powers: Sequence[float], grid: Grid) -> Tensor:
         """The `score_terms` of pairs of any lengths."""
         check_widths(tokens.values for pair in pairs for tokens in pair)
-        sizes = [pair_size(*max(tokens.values.shape for tokens in pair), grid) for pair in pairs]
+        sizes = [pair_size(max(len(a.values), len(b.values)), a.values.shape[1], grid) for a, b in pairs]
         parts = list(slices(sizes, pairs[0][0].values.device))
         sides = (map(stacked, zip(*(pairs[index] for index in part), strict=True)) for part in parts)
         return in_order(parts, [score_terms(preds, target, powers, self.arithmetic, grid) for preds, target in sides])

@@ -54,8 +54,8 @@ def run(arguments: Namespace, report: Report) -> int:
 
 
 def _saved(result: earmetrics.Calibration, *more: str) -> dict[str, Any]:
-    names = ("chosen", "best", "cross_validated", "in_sample", "preset", "preset_agreement", "fold_settings", *more)
-    return {name: getattr(result, name) for name in names}
+    names = ("chosen", "best", "cross_validated", "in_sample", "preset", "preset_agreement", "gain", "fold_settings")
+    return {name: getattr(result, name) for name in (*names, *more)}
 
 
 def _print(result: earmetrics.Calibration) -> None:

@@ -1,4 +1,4 @@
-"""Compare systems with references, by AudioBERTScore and optionally FAD and KAD."""
+"""Compare systems with references, by AudioBERTScore and any other metrics that you add."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -19,16 +19,23 @@ def define(parser: ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="PATH",
-        help="each system's file or folder and then the references', paired by relative path without extension; "
+        help="each system's file or folder, or NAME=PATH to rename it, and then the references', "
+        "paired by relative path without extension; "
         "or one manifest, with the columns system, generated, reference and optionally class",
     )
     parser.add_argument("--extractor", default="ast", help=f"{EXTRACTORS} (default: %(default)s)")
-    parser.add_argument("--metrics", nargs="+", default=[], metavar="NAME", help="add fad, kad or both")
+    parser.add_argument(
+        "--metrics",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="add fad, kad, si-sdr, sdr, si-snr, snr, pesq, stoi, ...",
+    )
     add_scoring_options(parser)
     parser.add_argument("--layer", type=_layer, help="default: the extractor's preset")
     parser.add_argument("--p", type=float, help="the power of the p-norm; it does nothing while --lam is 1")
     parser.add_argument("--lam", type=float, help="the weight of the maximum against the p-norm")
-    parser.add_argument("--score", choices=("f1", "precision", "recall"), default="f1", help="what to rank by")
+    parser.add_argument("--score", default="f1", help="rank by f1, precision, recall, or one of --metrics")
     parser.add_argument("--by-class", action="store_true", help="also give the means for each sub-folder or class")
     parser.add_argument("--root", type=Path, help="the folder that a manifest's names start from (default: its own)")
     parser.add_argument("--encoding", help="a manifest's, such as cp1252 (default: UTF-8, or its byte-order mark's)")
@@ -55,9 +62,10 @@ def run(arguments: Namespace) -> int:
         name: getattr(arguments, name) for name in ("score", "root", "encoding", "output", "overwrite", "resume")
     }
     options["metrics"] = [name.lower() for given in arguments.metrics for name in given.split(",")]
+    options["score"] = arguments.score.lower()
     *folders, last = arguments.paths
     with _rank() as rank:
-        systems, reference = (folders, last) if folders else (last, None)
+        systems, reference = (_systems(folders), last) if folders else (last, None)
         result = earmetrics.compare(
             systems, reference, distributed=rank is not None, progress=True, **scoring, **options
         )
@@ -70,6 +78,7 @@ def run(arguments: Namespace) -> int:
         warn("there are no classes: they come from sub-folders, or from a manifest's column named class")
     _print_ranking(result)
     for path in arguments.table:
+        check_output(path, arguments.overwrite)  # Another run may have written it since.
         render = result.latex if path.suffix.lower() == ".tex" else result.markdown
         write_text(path, "\n".join(render(by_class=flag) for flag in by_class))
     if arguments.plot_ranking:
@@ -81,10 +90,22 @@ def run(arguments: Namespace) -> int:
     return 1 if result.problems else 0
 
 
+def _systems(paths: list[Path]) -> dict[str, Path]:
+    from earmetrics.comparison.pairing import named_systems
+
+    # A folder may have an equals sign in its name, as in lr=0.1.
+    given = {path: str(path).partition("=") for path in paths if "=" in str(path) and not path.exists()}
+    automatic = {path: name for name, path in named_systems([path for path in paths if path not in given]).items()}
+    systems = {automatic.get(p) or given[p][0]: Path(given[p][2]).expanduser() if p in given else p for p in paths}
+    if len(systems) < len(paths):
+        raise ValueError("Two systems have one name.")
+    return systems
+
+
 def _plot_lowest(result: earmetrics.Comparison, scoring: dict[str, Any]) -> tuple[Any, Any]:
     if not result.pairs:
         raise ValueError("--plot needs a pair of files with the same name.")
-    lowest = min(result.pairs, key=lambda row: getattr(row, result.score))
+    lowest = min(result.pairs, key=lambda row: getattr(row, result.score, row.f1))
     figure, ax = earmetrics.similarity_timeline(lowest.generated, lowest.reference, **scoring).plot()
     ax.set_title(literal(lowest.generated))
     return figure, ax

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
 from earmetrics._utils.results import Result
+from earmetrics._utils.statistics import Estimate
 from earmetrics.bertscore.calibration.sweep import Agreement, Objective, Setting, Sweep
 from earmetrics.bertscore.maths import Scores
 
@@ -18,11 +19,12 @@ class Calibration(Result):
     """How each setting agrees with ratings, and which one to use.
 
     Attributes:
-        best: The tuned setting, chosen on all the pairs. `chosen` is this only if it beat the preset out of sample.
+        best: The tuned setting, chosen on all the pairs. `chosen` is this only if `tuning_won`.
         cross_validated: The figures to report for it: each pair scored with a setting chosen without its reference.
         in_sample: Its own figures on the pairs that chose it, which flatter it.
         preset: The extractor's default setting.
         preset_agreement: The figures to beat.
+        gain: The objective's `cross_validated` less the preset's, with a paired interval.
         fold_settings: Each fold's choice. If they differ widely, the data does not settle the setting.
         pearson: Over all pairs, at every (layer, score, p, lam). The scores are precision, recall and F1.
         spearman: Likewise.
@@ -39,6 +41,7 @@ class Calibration(Result):
     in_sample: Agreement
     preset: Setting
     preset_agreement: Agreement
+    gain: Estimate
     fold_settings: tuple[Setting, ...]
     pearson: Tensor = field(repr=False)
     spearman: Tensor = field(repr=False)
@@ -51,8 +54,8 @@ class Calibration(Result):
 
     @property
     def tuning_won(self) -> bool:
-        """Whether the tuned setting beat the preset on references that had no part in choosing it."""
-        return self.cross_validated.on(self.objective) > self.preset_agreement.on(self.objective) + _TIE
+        """Whether `best` agrees, and beats the preset by more than noise, on references that did not choose it."""
+        return self.gain.low > _TIE and self.cross_validated.estimate(self.objective).low > 0
 
     @property
     def chosen(self) -> Setting:
@@ -69,12 +72,15 @@ class Calibration(Result):
         """Which setting to use and why, in a sentence."""
         tuned, preset = (figures.on(self.objective) for figures in (self.cross_validated, self.preset_agreement))
         name, measure = self.provenance["extractor"], f"{self.objective.capitalize()} correlation"
-        if self.tuning_won:
+        if not self.chosen_agreement.estimate(self.objective).low > 0:
+            choice = f"No setting of {name} is shown to agree with these ratings: the preset's {measure} is "
+            reason = f"{self.preset_agreement.estimate(self.objective)}, and tuning reached {tuned:.3f} out of sample"
+        elif self.tuning_won:
             choice = f"Use {name} with the tuned setting ({self.best}): its {measure} out of sample is {tuned:.3f}"
             reason = f", against the preset's {preset:.3f}"
         else:
             choice = f"Keep the preset of {name} ({self.preset}): its {measure} is {preset:.3f}"
-            reason = f", and tuning reached only {tuned:.3f} out of sample"
+            reason = f", and tuning reached {tuned:.3f} out of sample, which is no gain beyond noise"
         rivals = (f"{o.provenance['extractor']} reached {o.chosen_agreement.on(o.objective):.3f}" for o in self.others)
         return "; ".join([choice + reason, *rivals]) + "."
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -41,26 +41,47 @@ class Agreement(NamedTuple):
     within_reference: Estimate
     per_system: float
 
+    def estimate(self, objective: Objective) -> Estimate:
+        return getattr(self, objective.replace("-", "_"))
+
     def on(self, objective: Objective) -> float:
         """The value of one correlation. An undefined one loses to any other."""
-        return float(np.nan_to_num(getattr(self, objective.replace("-", "_")).value, nan=-np.inf))
+        return float(np.nan_to_num(self.estimate(objective).value, nan=-np.inf))
 
 
 def agreement(values: np.ndarray, ratings: np.ndarray, references: np.ndarray, systems: np.ndarray | None) -> Agreement:
     """How a metric's values follow ratings. References and systems are numbered from 0."""
+    found, resampled = _correlations(values, ratings, references)
+    both = np.stack([values, ratings])
+    per_system = np.nan if systems is None or systems.max() < 2 else float(pearson(*group_means(both, systems)))
+    overall, ranked, within = map(estimate, found, resampled.T, strict=True)
+    return Agreement(overall, ranked, within, per_system)
+
+
+def gain(
+    values: np.ndarray, rival: np.ndarray, ratings: np.ndarray, references: np.ndarray, objective: Objective
+) -> Estimate:
+    """How much better some values follow the ratings than a rival's, on the same resamples."""
+    own, other = (_correlations(x, ratings, references) for x in (values, rival))
+    place = get_args(Objective).index(objective)
+    return estimate(
+        *(np.nan_to_num(a[..., place]) - np.nan_to_num(b[..., place]) for a, b in zip(own, other, strict=True))
+    )
+
+
+def _correlations(values: np.ndarray, ratings: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One for each objective, on all the pairs and on seeded resamples of the references."""
     both = np.stack([values, ratings])
     both = np.concatenate([both, within_groups(both, references)])
 
-    def correlations(rows: Any) -> list[np.ndarray]:
+    def on(rows: Any) -> list[np.ndarray]:
         x, y, x_within, y_within = both[:, rows]
         return [pearson(x, y), spearman(x, y), pearson(x_within, y_within)]
 
     count, generator = references.max() + 1, np.random.default_rng(0)
     repeats = (np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(RESAMPLES // 2))
-    resampled = np.array([correlations(np.repeat(np.arange(len(values)), times[references])) for times in repeats])
-    per_system = np.nan if systems is None or systems.max() < 2 else float(pearson(*group_means(both[:2], systems)))
-    overall, ranked, within = map(estimate, correlations(slice(None)), resampled.T, strict=True)
-    return Agreement(overall, ranked, within, per_system)
+    rows = np.arange(len(values))
+    return np.array(on(rows)), np.array([on(np.repeat(rows, times[references])) for times in repeats])
 
 
 class Sweep:

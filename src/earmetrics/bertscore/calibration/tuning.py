@@ -16,7 +16,7 @@ from earmetrics._audio.batches import Audio, NamedClip, device_of
 from earmetrics._utils.runtime import as_tensor, evaluating
 from earmetrics._utils.statistics import pearson, spearman
 from earmetrics.bertscore.calibration.result import Calibration
-from earmetrics.bertscore.calibration.sweep import Objective, Setting, Sweep, agreement
+from earmetrics.bertscore.calibration.sweep import Objective, Setting, Sweep, agreement, gain
 from earmetrics.bertscore.maths import Arithmetic, check_scoring
 from earmetrics.bertscore.ordering import Matching
 from earmetrics.bertscore.scorer import Scorer, Scoring
@@ -66,6 +66,10 @@ def calibrate(
         trials: Optuna trials after the grid, over those powers and any lambda within the grid's range.
         device: Default: that of `preds`.
         progress: Whether to show a bar.
+
+    Raises:
+        ValueError: For a bad option, clip or rating, which it names.
+        NotEnoughDataError: If there are fewer distinct references than folds, or all ratings are equal.
     """
     powers, lams = [*map(float, powers)], [*map(float, lams), 1.0]
     for p, lam in product(powers or [1], lams):
@@ -145,6 +149,7 @@ def _calibrate_one(
         in_sample=agreement(sweep.scores(best), ratings, groups, rated.systems),
         preset=preset,
         preset_agreement=agreement(sweep.scores(preset), ratings, groups, rated.systems),
+        gain=gain(held_out, sweep.scores(preset), ratings, groups, objective),
         fold_settings=tuple(fold_settings),
         pearson=torch.from_numpy(sweep.grid(lambda scores: pearson(scores, ratings))),
         spearman=torch.from_numpy(sweep.grid(lambda scores: spearman(scores, ratings))),

@@ -26,7 +26,7 @@ _LATEX = {
 }
 
 
-class Table(NamedTuple):
+class PrintedTable(NamedTuple):
     """Sections of rows, which LaTeX rules off from each other. The first `names` columns hold names."""
 
     caption: str

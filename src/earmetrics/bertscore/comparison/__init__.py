@@ -1,1 +1,0 @@
-"""Several systems' files against references: pairing, scoring, ranking, and the files and tables of the result."""

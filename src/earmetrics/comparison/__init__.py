@@ -1,0 +1,1 @@
+"""`compare`: pairing, one journal, ranking and tables."""
