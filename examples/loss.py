@@ -1,4 +1,7 @@
-"""Train with AudioBERTScore as the loss: an equaliser learns to undo a muffled recording."""
+"""Train with AudioBERTScore beside an STFT loss: an equaliser learns to undo a muffled recording.
+
+cochlea ignores the level, so as the only loss it lets the level drift. benchmarks/denoiser.py measures that.
+"""
 
 import torch
 
@@ -14,6 +17,13 @@ def equalise(clips, log_gains):
     return torch.fft.irfft(spectrum * curve.exp(), clips.shape[-1])
 
 
+def stft_loss(output, reference):
+    """The mean distance between log magnitudes."""
+    window = torch.hann_window(512)
+    spectra = (torch.stft(x, 512, window=window, return_complex=True).abs() for x in (output, reference))
+    return torch.nn.functional.l1_loss(*((spectrum + 1e-2).log() for spectrum in spectra))
+
+
 def main(steps=60, extractor="cochlea"):
     """Return the score before each step."""
     reference = notes.additive([55, 62, 71, 78], sample_rate=RATE, harmonics=30)[:, : RATE // 2] / 2
@@ -21,9 +31,10 @@ def main(steps=60, extractor="cochlea"):
     log_gains = torch.zeros(16, requires_grad=True)
     optimiser, scores = torch.optim.Adam([log_gains], 0.1), []
     for _ in range(steps):
-        f1 = audio_bert_score(equalise(muffled, log_gains), reference, extractor=extractor, sample_rate=RATE).f1.mean()
+        output = equalise(muffled, log_gains)
+        f1 = audio_bert_score(output, reference, extractor=extractor, sample_rate=RATE).f1.mean()
         optimiser.zero_grad()
-        (1 - f1).backward()
+        (stft_loss(output, reference) + 3 * (1 - f1)).backward()
         optimiser.step()
         scores.append(f1.item())
     print(f"AudioBERTScore went from {scores[0]:.3f} to {scores[-1]:.3f} in {steps} steps.")

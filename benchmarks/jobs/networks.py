@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import transformers
+from torchaudio.compliance.kaldi import get_mel_banks
 
 import earmetrics
 from earmetrics import functional
@@ -64,8 +65,21 @@ class Transformers:
         return other
 
     def inputs(self, clips):
+        if self.name == "ast" and clips.is_cuda:
+            return self.filter_bank(clips).to(**self.place)
         prepared = self.preprocess(list(clips.cpu().numpy()), sampling_rate=RATE, return_tensors="pt")
         return prepared[self.model.main_input_name].to(**self.place)
+
+    def filter_bank(self, clips):
+        """AST's front end for a whole batch on its device, where transformers' takes a clip at a time on the CPU."""
+        frames = clips.unfold(1, 400, 160)
+        frames = frames - frames.mean(2, keepdim=True)
+        frames = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], 2)
+        power = torch.fft.rfft(frames * torch.hann_window(400, False, device=clips.device), 512).abs().square()
+        bank = get_mel_banks(128, 512, RATE, 20, 0, 100, -500, 1)[0].to(clips.device)
+        mel = (power[..., :-1] @ bank.T).clamp(min=torch.finfo().eps).log()
+        mel = F.pad(mel, (0, 0, 0, self.preprocess.max_length - mel.shape[1]))
+        return (mel - self.preprocess.mean) / (2 * self.preprocess.std)
 
     def tokens(self, clips):
         # Long clips run fastest one at a time on a CPU, and short ones together.
@@ -172,7 +186,7 @@ def scoring_job(bench, name, pairs, seconds=None, dtype=torch.float32, interface
     elif name == "ast" and share == 1:
         if bench.device == "cpu":
             peers.append(peer_side("OpenVINO", lambda: with_openvino(plain()), pair, 1))
-        if dtype == torch.float32:
+        if dtype == torch.float32 and bench.device == "cpu":
             eager = partial(Transformers, bench, name, dtype, "eager")
             peers.append(peer_side("eager attention, with gradients", eager, pair, pairs, is_authors=True))
 
@@ -228,7 +242,30 @@ def loss_job(bench, count):
     return Job(f"Loss and gradient, wav2vec 2.0, {count} pairs of 2 s", sides[:1], sides[1:], 1e-2, count == 2)
 
 
+def ragged_job(bench, pairs, longest, dtype=torch.float32):
+    """transformers pads every clip to a full window, so its time is that of any lengths, and its scores are other."""
+    pair = cache(lambda: [sounds(pairs, longest, RATE, seed).to(bench.device) for seed in (0, 1)])
+    lengths = torch.linspace(RATE, longest * RATE, pairs).long().tolist()
+    options = cache(lambda: {"extractor": ast_folder(bench), "dtype": dtype, "cache_mb": 0})
+
+    def ours():
+        return functional.audio_bert_score(*pair(), preds_lengths=lengths, target_lengths=lengths, **options()).f1.cpu()
+
+    def published():
+        return functional.audio_bert_score(*pair(), score_padding=True, **options()).f1.cpu()
+
+    peer = peer_side("transformers, padded", partial(Transformers, bench, "ast", dtype), pair, 1, expected=published)
+    title = f"AST, {pairs} pairs of 1 to {longest} s, {str(dtype).removeprefix('torch.')}"
+    return Job(title, [Side("function", ours, 1, ours)], [peer], 1e-4 if dtype == torch.float32 else 2e-2, True)
+
+
 def jobs(bench):
+    if bench.device != "cpu":
+        for dtype in (torch.float32, torch.bfloat16):
+            yield scoring_job(bench, "ast", 32, dtype=dtype, is_headline=True)
+            yield ragged_job(bench, 32, 10, dtype)
+        return
+    yield ragged_job(bench, 3, 5)
     for name, pairs in (("ast", 2), (WHISPER, 8), (WAV2VEC2, 2)):
         yield scoring_job(bench, name, pairs, interfaces=("class", "function"), is_headline=True)
         yield scoring_job(bench, name, pairs, dtype=torch.bfloat16, is_headline=True)

@@ -263,7 +263,7 @@ main(sys.argv[2:])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGKILL")
-@pytest.mark.parametrize(("output", "calls", "most"), [("s.csv", 0, 20), ("s.json", 3, 33)])
+@pytest.mark.parametrize(("output", "calls", "most"), [("s.csv", 0, 24), ("s.json", 3, 38)])
 def test_a_killed_run_resumes_to_the_same_table(output, calls, most, embedded, capsys, monkeypatch):
     monkeypatch.setattr("earmetrics.comparison.measuring._TASK_BYTES", 2**19)
     assert main([*COMMAND, "--output", f"whole-{output}"]) == 0
