@@ -57,7 +57,7 @@ class Hearing(NamedTuple):
     movements: int = 3
     movement_gain: float = 1.9
     middle_gain: float = 0.7
-    flutter_gain: float = 8.0
+    flutter_gain: float = 5.0
     tonality_gain: float = 8.0
     pitch_gain: float = 32.0
     place_gain: float = 0.35
