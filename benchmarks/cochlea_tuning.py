@@ -87,7 +87,7 @@ def prepared(data, name):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_option(parser)
-    parser.add_argument("--draws", type=int, default=60)
+    parser.add_argument("--draws", type=int, default=50)
     parser.add_argument("--ablate", action="store_true")
     arguments = parser.parse_args(argv)
     tests = [prepared(arguments.data, name) for name in TESTS]

@@ -271,3 +271,18 @@ def test_the_timeline_finds_a_fault():
     timeline = similarity_timeline(generated, reference, extractor="openai/whisper-tiny", layer=1)
     assert 2 <= timeline.generated.argmin() * timeline.step_seconds <= 2.5
     assert timeline.plot()[1].lines[0].get_xdata()[-1] == pytest.approx(3.98)
+
+
+@pytest.mark.parametrize(
+    ("extractor", "expected"),
+    [
+        ("openai/whisper-tiny", [0.906137, 0.919577, 0.914971, 0.777265]),
+        ("facebook/wav2vec2-base-960h", [0.511456, 0.792979, 0.716562, 0.421234]),
+    ],
+)
+def test_a_ragged_batch_gives_the_pinned_scores(extractor, expected):
+    """They come from an implementation that took one clip at a time, through torchaudio's convolution."""
+    a, b = clip("chirp_2s"), clip("tone_3p3s")
+    preds = [a[:9000], (b, 44100), torch.stack([a, b[:32000]]), (torch.stack([a, -a])[:, :9000], 8000)]
+    target = [a[2000:30000], (b + noise(len(b)) / 9, 48000), a, torch.cat([b[:6000], torch.zeros(30000)])]
+    assert audio_bert_score(preds, target, extractor=extractor).f1.tolist() == pytest.approx(expected, abs=1e-5)
