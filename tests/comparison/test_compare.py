@@ -232,7 +232,7 @@ def test_manifests_that_would_lose_rows_or_pool_systems():
     with pytest.raises(ValueError, match="line 2: a quote is not closed"):
         manifest(rows, "system;generated;reference;text")
     with pytest.warns(UserWarning, match=r"all rows are one system. Not read: \['variant', 'text'\]"):
-        assert len(manifest([(*rows[0][:3], '"one\ntwo"')], "variant;generated;reference;text").pairs) == 1
+        assert len(manifest([('"a\nb"', *rows[0][1:3], '"one\ntwo"')], "variant;generated;reference;text").pairs) == 1
 
 
 def test_copies_of_references_count_once_in_the_distances():

@@ -60,9 +60,9 @@ def read_table(path: Path, required: Sequence[str], encoding: str | None) -> Tab
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     rows, line = {}, start
     try:
-        for cells in ([cell.strip() for cell in row] for row in reader):
-            first, line = line + 1, start + reader.line_num
-            if any(text.count(delimiter) >= len(header) - 1 for text in lines[first:line]):
+        for row in reader:
+            cells, first, line = [cell.strip() for cell in row], line + 1, start + reader.line_num
+            if any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in row):
                 raise ValueError(f"{path}, line {first}: a quote is not closed, so it takes in the rows after it.")
             if any(cells[len(header) :]):
                 raise ValueError(f"{path}, line {line}: more cells than the header has. Quote any {delimiter!r}.")
