@@ -28,7 +28,11 @@ class Probe:
         layers: Names as in `model.named_modules()`.
         feature_axis: The axis of their outputs that holds features: 1 for convolutions, -1 for transformers. Several
             are flattened together, as `(1, 2)` for a convolution's channels and frequencies. The others count as time.
+            A dict gives each layer its own, as `{"conv": 1, "blocks.0": -1}`.
         sample_rate: The rate that the model takes. Without it, audio reaches the model as given.
+
+    Raises:
+        ValueError: For a layer that the model lacks, or a `feature_axis` that does not fit the layers.
 
     Examples:
         >>> model = nn.Sequential(nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 8, 100, 100), nn.ReLU())
@@ -41,16 +45,20 @@ class Probe:
         model: nn.Module,
         layers: Sequence[str],
         *,
-        feature_axis: int | Sequence[int],
+        feature_axis: int | Sequence[int] | Mapping[str, int | Sequence[int]],
         sample_rate: int | None = None,
     ) -> None:
         self.layers = [layers] if isinstance(layers, str) else list(layers)
         names = [name for name, _ in model.named_modules(remove_duplicate=False) if name]
         if not self.layers or not set(self.layers) <= set(names):
             raise ValueError(f"`layers` must be among the model's modules {names}, but got {self.layers}.")
-        self.feature_axes = tuple(feature_axis) if isinstance(feature_axis, Sequence) else (feature_axis,)
-        for axis in self.feature_axes or [None]:
-            check_integer("feature_axis", axis, -8, 8)
+        given = feature_axis if isinstance(feature_axis, Mapping) else dict.fromkeys(self.layers, feature_axis)
+        if set(given) != set(self.layers):
+            raise ValueError(f"`feature_axis` must have the keys {self.layers}, but has {list(given)}.")
+        self.feature_axes = {name: tuple(x) if isinstance(x, Sequence) else (x,) for name, x in given.items()}
+        for axes in self.feature_axes.values():
+            for axis in axes or [None]:
+                check_integer("feature_axis", axis, -8, 8)
         check_sample_rate(sample_rate)
         self.model, self.sample_rate = model, sample_rate
 
@@ -60,13 +68,13 @@ class Probe:
         def read(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
             if name in outputs:
                 raise ValueError(f"The layer {name!r} runs twice in one pass, so its output is ambiguous.")
-            output, count = output[0] if isinstance(output, tuple) else output, len(self.feature_axes)
-            if len({axis % output.ndim for axis in self.feature_axes if -output.ndim <= axis < output.ndim}) < count:
+            output, axes = output[0] if isinstance(output, tuple) else output, self.feature_axes[name]
+            if len({axis % output.ndim for axis in axes if -output.ndim <= axis < output.ndim}) < len(axes):
                 raise ValueError(
                     f"`feature_axis` must name distinct axes of the layer {name!r}, which gives "
-                    f"{tuple(output.shape)}, but is {self.feature_axes}."
+                    f"{tuple(output.shape)}, but is {axes}."
                 )
-            features = output.movedim(self.feature_axes, tuple(range(-count, 0))).flatten(-count)
+            features = output.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes))
             # A copy, since the next module may work in place.
             outputs[name] = features.reshape(len(waveforms), -1, features.shape[-1]).clone()
 
