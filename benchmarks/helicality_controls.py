@@ -62,11 +62,11 @@ def pure_tone_spectra(generator, pitches, is_mel):
     return _spectra(generator, notes.additive(pitches, sample_rate=rate, harmonics=1, duration=0.3), rate, is_mel)
 
 
-def planted_helix(generator, pitches, background, is_whole):
-    """In each dimension its radius is 0.7 to 3 times the noise, or the walk's step. It makes 1 to 3 turns."""
+def planted_helix(generator, pitches, background, turns, rise=1):
+    """In each dimension its radius is 0.7 to 3 times the noise, or the walk's step. Its rate is one of `turns`."""
     features = background(generator, pitches)
-    angle = (generator.integers(1, 4) if is_whole else generator.uniform(1, 3)) * np.pi / 6 * pitches
-    shape = np.stack([np.cos(angle), np.sin(angle), (pitches - pitches.mean()) / pitches.std()], 1)
+    angle = generator.choice(turns) * np.pi / 6 * pitches
+    shape = np.stack([np.cos(angle), np.sin(angle), rise * (pitches - pitches.mean()) / pitches.std()], 1)
     return features + between(generator, 0.7, 3) * shape @ generator.standard_normal((3, features.shape[1]))
 
 
@@ -123,13 +123,17 @@ NEGATIVE = {
     "linear spectra of pure tones": _with(pure_tone_spectra, False),
 }
 POSITIVE = {
-    "helix in noise": _with(planted_helix, white_noise, True),
-    "helix in a walk": _with(planted_helix, walk, True),
+    "helix in noise": _with(planted_helix, white_noise, [1]),
+    "helix in a walk": _with(planted_helix, walk, [1]),
+    "circle in noise": _with(planted_helix, white_noise, [1], 0),
+    "2 or 3 turns in noise": _with(planted_helix, white_noise, [2, 3]),
+    "2 or 3 turns in a walk": _with(planted_helix, walk, [2, 3]),
     "chroma": chroma,
     "mel spectra of Shepard tones": shepard_tones,
     "log-CQT of harmonic tones": log_cqt,
 }
+_OTHER_TURNS = 12 / np.array([5, 7, 8, 9, 10, 11])
 OFF_THE_OCTAVE = {
-    "helix of any rate in noise": _with(planted_helix, white_noise, False),
-    "helix of any rate in a walk": _with(planted_helix, walk, False),
+    "period of 5 or 7 to 11 in noise": _with(planted_helix, white_noise, _OTHER_TURNS),
+    "period of 5 or 7 to 11 in a walk": _with(planted_helix, walk, _OTHER_TURNS),
 }

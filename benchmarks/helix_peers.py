@@ -1,4 +1,4 @@
-"""The helix fit and the spectrum along pitch in NumPy and SciPy, and synthetic features. The tests use them too."""
+"""The helix fit, the spectrum along pitch and the octave's dip in NumPy and SciPy, and synthetic features."""
 
 from itertools import combinations
 
@@ -59,6 +59,12 @@ def fourier_strengths(features):
     power = (np.abs(np.fft.fft(steps - steps.mean(-2, keepdims=True), axis=-2)) ** 2).sum(-1)
     power += 0.03 * power.mean(-1, keepdims=True)
     return power[..., 3:19:3] / np.maximum(power[..., 2:18:3], power[..., 4:20:3])
+
+
+def octave_dips(features):
+    """The dip at 12 semitones of each layer of (pitches, ..., dim) features at consecutive pitches."""
+    below, octave, above = (np.square(features[k:] - features[:-k]).sum(-1).mean(0) for k in (11, 12, 13))
+    return 1 - 2 * octave / (below + above)
 
 
 def triples(features):

@@ -16,6 +16,7 @@ from .distances.summary import DistanceSummary as DistanceSummary
 from .extractors.custom import Probe as Probe
 from .extractors.embedding import embed as embed
 from .helix.model import HelixBounds as HelixBounds, HelixFit as HelixFit
+from .helix.octaves import OctaveEquivalence as OctaveEquivalence, OctaveGain as OctaveGain
 from .helix.periodicity import Periodicity as Periodicity
 from .helix.summary import HelicalitySummary as HelicalitySummary
 from .metrics.audio_bert_score import AudioBERTScore as AudioBERTScore

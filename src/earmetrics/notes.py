@@ -5,23 +5,32 @@ A synthesised clip strikes its note once a second, for four seconds by default. 
 
 import math
 import os
+import re
 from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from earmetrics._audio.limits import check_sample_rate
 from earmetrics._audio.resampling import resample
+from earmetrics._utils.files import comparable, find_audio
+from earmetrics._utils.messages import note_ignored
 from earmetrics.checks import check_integer, check_number
-from earmetrics.helix.recordings import Recording, recorded
-from earmetrics.helix.score import pitch_numbers
+from earmetrics.helix.features import pitch_numbers
 
-__all__ = ["PITCHES", "Recording", "additive", "recorded", "sound_font"]
+__all__ = ["PITCHES", "Recording", "Spectrogram", "additive", "recorded", "sound_font"]
 
 PITCHES = range(48, 84)
 _SHORTEST, _LONGEST = 0.05, 120  # Seconds.
 _VELOCITY, _REVERB_SEND = 64, 40
 _SYNTH_RATE = 44100
+_NSYNTH = r"^(?P<instrument>[a-z_]+_\d{3})-(?P<pitch>\d{3})-\d{3}$"
+_NOTE_NAME = re.compile(r"([A-Ga-g])([#♯sb♭]?)(-1|\d)")
+_NATURALS = {"C": 0, "D": 2, "E": 4, "F": 5, "G": 7, "A": 9, "B": 11}
+_ACCIDENTALS = {"": 0, "#": 1, "♯": 1, "s": 1, "b": -1, "♭": -1}
+_WINDOW_SECONDS, _BANDS, _FLOOR = 0.128, 128, 1e-4
 
 
 def additive(
@@ -37,6 +46,9 @@ def additive(
 
     Returns:
         (pitches, time) float32.
+
+    Raises:
+        ValueError: For a bad option, or a pitch above half the sample rate.
 
     Examples:
         >>> additive(sample_rate=16000).shape
@@ -76,6 +88,11 @@ def sound_font(
 
     Returns:
         (pitches, time) float32.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If it is no sound font, lacks the program, or is silent at a pitch.
+        ImportError: Without FluidSynth.
     """
     check_integer("program", program, 0, 127)
     numbers = _checked(pitches, sample_rate, duration)
@@ -126,3 +143,101 @@ def _checked(pitches: Iterable[int], sample_rate: int, duration: float) -> list[
 
 def _peak_normalised(clips: Tensor) -> Tensor:
     return (clips / clips.abs().amax(1, keepdim=True).clamp(min=1e-12)).float()
+
+
+class Recording(NamedTuple):
+    """A file, its note's MIDI number, and its instrument's name, which may be empty."""
+
+    path: Path
+    pitch: int
+    instrument: str
+
+    def is_of(self, instrument: str) -> bool:
+        """Whether that is its instrument's name or its first words, as `guitar` is of `guitar_acoustic_010`."""
+        return re.match(rf"{re.escape(instrument)}($|[\W_])", self.instrument) is not None
+
+
+def recorded(folder: str | os.PathLike, *, pattern: str | None = None) -> list[Recording]:
+    """The audio files under a folder, each a single note whose pitch is in its name. No audio is read.
+
+    Args:
+        folder: Searched with its sub-folders.
+        pattern: A regular expression, searched for in a file's name without its extension. The pitch is the group
+            named `pitch`, or else the only group: a MIDI number, or a note such as `C4` (60), `F#3`, `Fs3` or `Gb3`.
+            The instrument is the group named `instrument`, or else the file's sub-folder. Default: NSynth's names,
+            such as `guitar_acoustic_010-060-100.wav`.
+
+    Returns:
+        The recordings, in the order of their paths.
+
+    Raises:
+        ValueError: For a bad `pattern`, or a name with no pitch or with several.
+    """
+    expression, folder = _compiled(pattern), Path(folder).expanduser()
+    files, ignored = find_audio(folder)
+    note_ignored(ignored)
+    recordings = []
+    for file in files:
+        matches = list(expression.finditer(comparable(file.stem)))
+        pitches = {
+            _midi_number(match[expression.groupindex.get("pitch", expression.groups)], file) for match in matches
+        }
+        if not pitches:
+            form = "match `pattern`" if pattern else "have NSynth's form, instrument-pitch-velocity; give a `pattern`"
+            raise ValueError(f"{file} has no pitch: its name does not {form}.")
+        if len(pitches) > 1:
+            raise ValueError(f"{file} has several pitches: `pattern` finds {sorted(pitches)} in its name.")
+        instrument = matches[0].groupdict().get("instrument") or "/".join(file.relative_to(folder).parts[:-1])
+        recordings.append(Recording(file, pitches.pop(), comparable(instrument)))
+    return recordings
+
+
+def _compiled(pattern: str | None) -> re.Pattern:
+    try:
+        expression = re.compile(comparable(pattern or _NSYNTH))
+    except re.error as error:
+        raise ValueError(f"`pattern` is not a regular expression: {error}") from error
+    if "pitch" not in expression.groupindex and (expression.groups > 1 or "instrument" in expression.groupindex):
+        raise ValueError(f"`pattern` must say which group is the pitch, with (?P<pitch>...), but is {pattern!r}.")
+    return expression
+
+
+def _midi_number(text: str | None, file: Path) -> int:
+    number = int(text) if text and text.isdecimal() else -1
+    if name := _NOTE_NAME.fullmatch(text or ""):
+        letter, accidental, octave = name.groups()
+        number = 12 * (int(octave) + 1) + _NATURALS[letter.upper()] + _ACCIDENTALS[accidental]
+    if not 0 <= number <= 127:
+        raise ValueError(f"{file} has the pitch {text!r}, which is neither a MIDI number up to 127 nor a note like C4.")
+    return number
+
+
+class Spectrogram:
+    """An extractor with no weights, as a control: the octave structure that a sound has before any model hears it.
+
+    Its layers, `"magnitude"` and `"log"`, are 128 mel bands of 128 ms windows. Either may have the more structure.
+
+    Args:
+        sample_rate: The rate to which audio is resampled. Give it the model's.
+
+    Raises:
+        ValueError: For a bad sample rate.
+
+    Examples:
+        >>> Spectrogram(sample_rate=16000)(additive([60], sample_rate=16000))["log"].shape
+        torch.Size([1, 63, 128])
+    """
+
+    def __init__(self, *, sample_rate: int) -> None:
+        from torchaudio.transforms import MelSpectrogram
+
+        check_sample_rate(sample_rate or 0)
+        self.sample_rate = sample_rate
+        self._mel = MelSpectrogram(
+            sample_rate, round(_WINDOW_SECONDS * sample_rate), n_mels=_BANDS, pad_mode="constant"
+        )
+
+    def __call__(self, waveforms: Tensor) -> dict[str, Tensor]:
+        magnitude = self._mel.to(waveforms)(waveforms).sqrt().mT
+        floor = (_FLOOR * magnitude.amax((1, 2), keepdim=True)).clamp(min=1e-12)
+        return {"magnitude": magnitude, "log": (magnitude + floor).log()}

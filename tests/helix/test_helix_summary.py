@@ -3,16 +3,16 @@ import math
 import numpy as np
 import pytest
 import torch
-from helix_peers import synthetic
+from helix_peers import octave_dips, synthetic
 from scipy.stats import pearsonr
 from seeded import noise
 from torchaudio.transforms import MelSpectrogram
 
 from earmetrics import Helicality, notes
 from earmetrics.checks import NotEnoughDataError
-from earmetrics.functional import helicality, helicality_p_value, pitch_periodicity
-from earmetrics.helix.significance import Layers, PeriodicityTest
-from earmetrics.helix.verdict import verdict_of
+from earmetrics.functional import helicality, helicality_p_value, octave_equivalence, pitch_periodicity
+from earmetrics.helix.evidence import Evidence
+from earmetrics.helix.features import layers_of
 
 PITCH = torch.arange(48, 84)
 
@@ -46,14 +46,16 @@ def test_the_summary_holds_the_functions_results(summary):
     torch.testing.assert_close(summary.periodicity.p_value[:2].float(), pitch_periodicity(features).p_value)
     assert (summary.corrected_p_value < 0.05).tolist() == [False, True, False, False]
     assert summary.table()[1]["periodicity_strength"] == summary.periodicity.strength[1].tolist()
-    assert summary.verdict.startswith("Layer 2 repeats along pitch (p = 0.005, corrected for 3 layers); its clearest")
-    assert summary.verdict.endswith("follows a real period, at 2.0.")
+    torch.testing.assert_close(summary.octave.strength[:2].float(), octave_equivalence(features).strength)
+    assert summary.peak_turns[1] == pytest.approx(2, abs=0.1)
+    assert summary.structure == ("none", "other period", "none", "none")
+    assert [row["structure"] for row in summary.table()] == list(summary.structure)
 
 
 def test_the_correction_is_sidaks_for_like_layers():
     features = torch.from_numpy(synthetic("noise", 0, 64)) + 1.3 * planted(2, dim=64)
-    test = PeriodicityTest(Layers.of(features.expand(8, -1, -1), PITCH), None, 1999, 0)
-    plain, corrected = test.p_values()[0].item(), test.corrected_p_values()[0].item()
+    evidence = Evidence(layers_of(features[:, None].expand(-1, 8, -1), PITCH), {"whole": np.arange(1, 7)}, 1999, 0)
+    plain, corrected = (evidence.p_values("whole", corrected=choice)[0].min() for choice in (False, True))
     assert 0.01 < plain < 0.3
     assert corrected == pytest.approx(1 - (1 - plain) ** 8, abs=0.06)
 
@@ -81,15 +83,18 @@ def test_flags():
 
 
 def test_verdicts():
-    assert summary_of(walk(0), walk(1)).verdict.startswith("No layer is shown to repeat along pitch")
+    assert summary_of(walk(0), walk(1)).verdict.startswith("No layer is shown to hear octaves, or to repeat")
+    assert summary_of(walk(0), planted(2)).verdict.endswith("repeat with another period in layer 2.")
+    found = summary_of(walk(0), planted() + noise(36, 32), planted())
+    assert found.verdict == (
+        "Octave equivalence is found in layer 3 and 1 more: the shape is a helix, which rises with pitch "
+        f"(strength {octave_dips(planted().numpy()):.2f}, p = 0.005, corrected for 3 layers)."
+    )
     assert "no surrogates were drawn" in summary_of(planted(), surrogates=0).verdict
     assert "with 19 surrogates, no p-value can be under" in summary_of(planted(), surrogates=19).verdict
-    assert "is a double cone" in summary_of(walk(0, 64) + planted(5, dim=64)).verdict
-    (row,) = summary_of(planted(2)).table()
-    elsewhere = row | {"turns_per_octave": 1.0, "omega_on_bound": True}
-    assert verdict_of([elsewhere], None, 199).endswith("follows no such period, at 1.0 on a bound of omega.")
     octave = summary_of(walk(0)[:12], pitches=PITCH[:12])
-    assert octave.p_value.isnan().all()
+    assert octave.structure is None
+    assert torch.cat([octave.p_value, octave.octave.p_value]).isnan().all()
     assert "but there are 12 over 11 semitones" in octave.verdict
     with pytest.raises(NotEnoughDataError, match="two octaves"):
         octave.plot_periodicity()
@@ -134,14 +139,14 @@ def test_figures_show_the_summarys_numbers(summary):
     _, ax = summary.plot_depth(label=label, normalise=True)
     summary_of(walk(0), surrogates=0).plot_depth(ax, label="other", normalise=True)
     np.testing.assert_array_equal(ax.lines[0].get_xydata().T, [[0.25, 0.5, 0.75, 1], summary.score])
-    assert ax.collections[1].get_offsets().tolist() == [[0.5, summary.score[1]]]
+    ringed = summary_of(planted(2), planted(), walk(0))
+    assert ringed.plot_depth()[1].collections[1].get_offsets().tolist() == [[2, ringed.score[1]]]
     legend = [text.get_text() for text in ax.get_legend().get_texts()]
-    assert legend[:2] == ["\u200b_my \\$model\\$", "other"]
+    assert [legend[0], legend[-1]] == ["\u200b_my \\$model\\$", "other"]
     assert [text.get_text().strip() for text in summary.plot(label=label)[1].texts] == ["C3", "C4", "C5"]
     shown = summary.plot_periodicity(label=label)[1].images[0].get_array()
     np.testing.assert_allclose(shown[:, 1], summary.periodicity.strength[1].clamp(min=1))
-    bars = pitch_periodicity(planted(2)).plot()[1].patches
-    assert np.argmax([bar.get_height() for bar in bars]) == 1
+    assert pitch_periodicity(planted(2)).plot()[1].images[0].get_array().argmax() == 1
     scored = [0, 1, 3]
     expected = pearsonr(summary.fit.r0[scored], summary.score[scored])[0]
     assert summary.plot_radius(label=label)[1].patches[0].get_width() == pytest.approx(expected)

@@ -11,7 +11,7 @@ from torchaudio.transforms import MelSpectrogram
 
 from earmetrics import notes
 from earmetrics.checks import NotEnoughDataError
-from earmetrics.functional import helicality, helicality_p_value, pitch_periodicity
+from earmetrics.functional import helicality, helicality_p_value, octave_equivalence, pitch_periodicity
 from earmetrics.helix.null import SmoothProcess, smooth_like
 
 PITCH = torch.arange(48, 84)
@@ -23,15 +23,17 @@ def circle(turns, pitches=PITCH):
     return torch.stack([angle.cos(), angle.sin()], 1)
 
 
-def share_found(controls, draws):
+def shares_found(controls, draws):
+    """By the test of any period, and by that of the octave."""
     found = []
     for name, control in controls.items():
         for draw in range(draws):
             generator = np.random.default_rng([1, zlib.crc32(name.encode()), draw])
             pitches = some_pitches(generator)
             features = torch.from_numpy(control(generator, pitches))
-            found.append(helicality_p_value(features, pitches=pitches, surrogates=99).item() < 0.05)
-    return np.mean(found)
+            options = {"pitches": pitches, "surrogates": 99}
+            found.append([helicality_p_value(features, **options), octave_equivalence(features, **options).p_value])
+    return (np.array(found) < 0.05).mean(0)
 
 
 @pytest.mark.parametrize("kind", ["noise", "walk", "helix"])
@@ -72,8 +74,9 @@ def test_smooth_features_that_score_well_are_not_periodic():
 
 def test_negative_and_positive_controls():
     pytest.importorskip("librosa")
-    assert share_found(NEGATIVE, draws=6) <= 0.1
-    assert share_found(POSITIVE | OFF_THE_OCTAVE, draws=4) >= 0.9
+    assert shares_found(NEGATIVE, draws=6).max() < 0.05
+    assert shares_found(POSITIVE, draws=3).min() >= 0.95
+    assert shares_found(OFF_THE_OCTAVE, draws=10) == pytest.approx([1, 0], abs=0.1)
 
 
 def test_a_period_off_the_octave_counts_only_within_the_bounds():
@@ -110,7 +113,7 @@ def test_layers_with_nothing_to_repeat():
     assert (found.p_value[1] > 0.5).all()
 
 
-@pytest.mark.parametrize("function", [pitch_periodicity, helicality_p_value])
+@pytest.mark.parametrize("function", [pitch_periodicity, helicality_p_value, octave_equivalence])
 @pytest.mark.parametrize(
     ("pitches", "message"),
     [

@@ -6,12 +6,13 @@ from earmetrics.concentration.share import token_concentration
 from earmetrics.distances.frechet import frechet_distance
 from earmetrics.distances.kernel import kernel_distance
 from earmetrics.helix.model import HelixFit
-from earmetrics.helix.periodicity import Periodicity
+from earmetrics.helix.octaves import OctaveEquivalence, octave_equivalence
+from earmetrics.helix.periodicity import Periodicity, helicality_p_value, pitch_periodicity
 from earmetrics.helix.score import fit_helix, helicality
-from earmetrics.helix.significance import helicality_p_value, pitch_periodicity
 
 __all__ = [
     "HelixFit",
+    "OctaveEquivalence",
     "Periodicity",
     "Scores",
     "audio_bert_score",
@@ -21,6 +22,7 @@ __all__ = [
     "helicality",
     "helicality_p_value",
     "kernel_distance",
+    "octave_equivalence",
     "pitch_periodicity",
     "token_concentration",
 ]

@@ -1,8 +1,7 @@
 """Surrogates: features that are as smooth along pitch as a layer's, but have no periodicity.
 
-Everything measured on features depends only on their centred Gram matrix, so that is what is drawn. The surrogates are
-Gaussian. Their squared distance against interval is fitted to the layer's as a non-negative mix of shapes that only
-rise, so they never come back to where they were, and they have the layer's effective number of dimensions.
+They are Gaussian, and only their Gram matrices are drawn. Their squared distance against interval is fitted to the
+layer's as a non-negative mix of shapes that only rise, and they have the layer's effective number of dimensions.
 """
 
 from collections.abc import Iterator

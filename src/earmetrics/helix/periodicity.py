@@ -1,18 +1,23 @@
-"""The result of a test of periodicity along pitch."""
+"""Whether features repeat along pitch at any rate, or are merely smooth."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from earmetrics._utils.plotting import axes, literal
 from earmetrics._utils.results import Result
+from earmetrics._utils.runtime import as_tensor
+from earmetrics.helix.evidence import LEVEL, Evidence
+from earmetrics.helix.features import OCTAVE, Pitches, layers_of, like_layers
+from earmetrics.helix.figures import draw_strengths
+from earmetrics.helix.model import Bounds, Interval, resolve_bounds
 
-TURNS = range(1, 7)
-LEVEL = 0.05
-_LEAST_SCALE = 4  # So that strengths near 1 stay pale in a picture that has no others.
+TURNS = np.arange(1.0, 7)
+_STEPS_PER_BIN = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,58 +35,66 @@ class Periodicity(Result):
     def plot(
         self, ax: Any = None, *, label: str | None = None, layers: Sequence[int | str] | None = None
     ) -> tuple[Any, Any]:
-        """Draw the strengths as a map of layers by turns, or as bars for one layer. Dots mark p < 0.05.
-
-        Args:
-            ax: Where to draw.
-            label: The title.
-            layers: The layers' names. Default: their numbers from 1.
-        """
+        """Draw the strengths as a map of layers by turns, with dots where p < 0.05. `layers` names the layers."""
         figure, ax = axes(ax)
-        strength, is_significant = torch.atleast_2d(self.strength, self.p_value < LEVEL)
-        top = max(strength.nan_to_num(0).max().item(), _LEAST_SCALE)
-        if len(strength) == 1:
-            _draw_bars(ax, strength[0], is_significant[0], top)
-        else:
-            _draw_map(ax, strength, is_significant, top, layers or range(1, len(strength) + 1))
+        strength, p_value = np.atleast_2d(self.strength, self.p_value)
+        draw_strengths(ax, strength, p_value, LEVEL, layers or range(1, len(strength) + 1))
         ax.set_title(literal(label or ""))
         return figure, ax
 
 
-def mark_layers(ax: Any, layers: Sequence[int | str]) -> None:
-    """Label an x axis on which the layers lie at 1, 2, and so on."""
-    ax.set_xlabel("Layer")
-    if isinstance(layers[0], str):
-        ax.set_xticks(range(1, len(layers) + 1), map(literal, layers), rotation=45, ha="right")
-    else:
-        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+def pitch_periodicity(
+    features: Tensor, *, pitches: Pitches = None, surrogates: int = 199, seed: int = 0
+) -> Periodicity:
+    """Measure and test how far features repeat 1 to 6 times an octave. Two is a tritone's period, and five the fifths'.
+
+    Args:
+        features: (pitches, dim) or (pitches, layers, dim). No rotation, scale or offset of them changes the result.
+        pitches: As in `helicality`. At least 14 are needed, over two octaves.
+        surrogates: The number of draws. The smallest p-value is 1 / (surrogates + 1).
+        seed: Of the draws.
+
+    Returns:
+        `strength` and `p_value`, float32 of shape (6,) or (layers, 6). They are NaN for a layer that does not vary.
+
+    Raises:
+        ValueError: For a bad option, shape or value. With too few pitches, a `NotEnoughDataError`.
+
+    Examples:
+        >>> import torch
+        >>> angle = torch.arange(36) * 7 * torch.pi / 6
+        >>> fifths = pitch_periodicity(torch.stack([angle.cos(), angle.sin()], dim=1))
+        >>> (fifths.p_value < 0.05).tolist()
+        [False, False, False, False, True, False]
+    """
+    features = as_tensor(features)
+    evidence = Evidence(layers_of(features, pitches), {"whole": TURNS}, surrogates, seed)
+    return Periodicity(*(like_layers(x, features) for x in (evidence.strengths("whole"), evidence.p_values("whole"))))
 
 
-def _mark_strengths(axis: Any, top: float) -> None:
-    ticks = [tick for tick in (0.5, 1, 2, 4, 10, 30, 100, 300) if tick <= top]
-    axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
-    axis.set_ticks([], minor=True)
+def helicality_p_value(
+    features: Tensor, *, pitches: Pitches = None, bounds: Bounds = None, surrogates: int = 199, seed: int = 0
+) -> Tensor:
+    """The chance of so clear a period, of any length, in features that are as smooth along pitch but have none.
+
+    It is the test of `pitch_periodicity`, and takes and raises the same. It also tries every rate within omega's
+    `bounds`. To ask about the octave, use `octave_equivalence`.
+
+    Returns:
+        A float32 scalar, or a p-value for each layer, not corrected for their number. It is NaN where the score is.
+    """
+    features = as_tensor(features)
+    layers = layers_of(features, pitches)
+    rates = rates_within(resolve_bounds(bounds).omega, layers.pitches)
+    evidence = Evidence(layers, {"helix": rates}, surrogates, seed)
+    p_values = layers.where_scored(evidence.p_values("helix").min(1))
+    return like_layers(p_values, features).to(features.device)
 
 
-def _draw_bars(ax: Any, strength: Tensor, is_significant: Tensor, top: float) -> None:
-    ax.bar(TURNS, strength.numpy() - 1, bottom=1, color=["C0" if marked else "0.7" for marked in is_significant])
-    ax.axhline(1, color="0.2", linewidth=0.8)
-    if is_significant.any():
-        ax.plot(torch.tensor(TURNS)[is_significant], 1.15 * strength[is_significant], "k.", label=f"p < {LEVEL}")
-        ax.legend(loc="lower right", frameon=False)
-    ax.set(yscale="log", ylim=(0.5, 1.4 * top), xticks=TURNS, xlabel="Turns per octave", ylabel="Strength")
-    _mark_strengths(ax.yaxis, top)
-
-
-def _draw_map(ax: Any, strength: Tensor, is_significant: Tensor, top: float, layers: Sequence[int | str]) -> None:
-    from matplotlib.colors import LogNorm
-
-    extent = 0.5, len(strength) + 0.5, 0.5, len(TURNS) + 0.5
-    style = {"cmap": "Blues", "norm": LogNorm(1, top), "interpolation": "nearest"}
-    image = ax.imshow(strength.T.clamp(min=1).numpy(), origin="lower", aspect="auto", extent=extent, **style)
-    ax.scatter(*(is_significant.nonzero() + 1).T, s=16, color="white", edgecolors="black", linewidths=0.7)
-    scale = ax.figure.colorbar(image, ax=ax, label=f"Strength (dots: p < {LEVEL} within the layer)")
-    _mark_strengths(scale.ax.yaxis, top)
-    scale.ax.set_ylim(1, top)
-    ax.set(yticks=TURNS, ylabel="Turns per octave")
-    mark_layers(ax, layers)
+def rates_within(omegas: Interval, pitches: np.ndarray) -> np.ndarray:
+    """The whole turns per octave, and a grid of omega's range. A longer period than the octave must fit in twice."""
+    one_bin = OCTAVE / max(np.ptp(pitches), 1)
+    low, high = (omega * OCTAVE / math.tau for omega in omegas)
+    low = max(low, min(1, 2 * one_bin))
+    count = math.ceil((high - low) / one_bin * _STEPS_PER_BIN) + 1 if high >= low else 0
+    return np.concatenate([TURNS, np.linspace(low, high, count)])

@@ -1,23 +1,23 @@
 """Helicality: principal components of pitch features, and the best helix through three of them."""
 
 import math
-from collections.abc import Sequence
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics._utils.runtime import as_integers, as_tensor, check_finite, evaluating, float64_device
+from earmetrics._utils.runtime import as_tensor, evaluating
 from earmetrics.checks import NotEnoughDataError, check_choice, check_integer
+from earmetrics.helix.features import Layers, Pitches, finite_float64, layers_of, like_layers, pitch_numbers
 from earmetrics.helix.model import Bounds, HelixBounds, HelixFit, Pose, Semitones, describe, resolve_bounds
-from earmetrics.helix.search import Scan, best_pose
-from earmetrics.helix.trials import paper_protocol, refine
+from earmetrics.helix.search import Scan, best_pose, paper_protocol, refine, rough_error
 
 Method = Literal["scan", "paper"]
-Pitches = Sequence[int] | Tensor | None
 
-_CPU_FITS, _LAYERS_AT_ONCE = 720, 8  # More than this outgrows a CPU's cache.
+_CPU_FITS = 720  # More than this outgrows a CPU's cache.
+_BAND_DRAWS = 19  # Another draw falls between the lowest and the highest of 19 nine times in ten.
 # How far a triple's scanned gain may trail its layer's best. Polishing has added at most 0.15, of a possible 3.
 _LAG = 0.25
 COMPONENTS = 5
@@ -54,6 +54,9 @@ def fit_helix(
     Returns:
         The score, 1 / MSE, and the parameters, in float64.
 
+    Raises:
+        ValueError: For a bad option, shape or value. With under six distinct pitches, a `NotEnoughDataError`.
+
     Examples:
         >>> t = torch.arange(36.0)
         >>> fit = fit_helix(torch.stack([torch.cos(t), torch.sin(t), t / 10], dim=1))
@@ -72,10 +75,10 @@ def fit_helix(
 def helicality(
     features: Tensor, *, pitches: Pitches = None, bounds: Bounds = None, refine_trials: int = 0, method: Method = "scan"
 ) -> Tensor:
-    """Score how well a helix describes features over pitch, as Yagi and Takamichi do.
+    """Score how well a helix describes features over pitch.
 
-    The first five principal components are scaled to unit variance. The score is 1 / MSE of the best helix through
-    any three of them: 1/3 where nothing is explained.
+    As in Yagi and Takamichi, "Do Music Foundation Models Embed Pitch in Helical Structure?", the score is 1 / MSE of
+    the best helix through three of the first five principal components, at unit variance: 1/3 if nothing is explained.
 
     Args:
         features: (pitches, dim) or (pitches, layers, dim).
@@ -87,6 +90,9 @@ def helicality(
     Returns:
         A float32 scalar, or a score for each layer. A layer with fewer than three independent directions is NaN.
 
+    Raises:
+        ValueError: As in `fit_helix`.
+
     Examples:
         >>> t = torch.arange(36.0)
         >>> features = torch.stack([torch.cos(t), torch.sin(t), t], dim=1) @ torch.randn(3, 64)
@@ -94,8 +100,8 @@ def helicality(
         True
     """
     options, features = fit_options(bounds, refine_trials, method), as_tensor(features)
-    means, numbers = pitch_means(features, pitches)
-    return like_layers(fit_layers(means, numbers, options).fit.score, features)
+    fits = fit_layers(layers_of(features, pitches), options)
+    return like_layers(fits.fit.score, features).to(features.device)
 
 
 class LayerFits(NamedTuple):
@@ -106,27 +112,35 @@ class LayerFits(NamedTuple):
     points: Tensor
 
 
-def fit_layers(means: Tensor, pitches: Tensor, options: FitOptions) -> LayerFits:
-    """Fit (layers, pitches, dim) float64 features at distinct, rising pitches."""
-    with evaluating(means.device):
-        semitones = semitones_of(pitches, means.device)
-        points, usable = component_triples(*gram_matrices(means))
+def fit_layers(layers: Layers, options: FitOptions) -> LayerFits:
+    with evaluating(device := layers.device):
+        semitones = semitones_of(torch.from_numpy(layers.pitches), device)
+        points, usable = _component_triples(*(torch.from_numpy(x).to(device) for x in (layers.grams, layers.floors)))
         fit, best = _best_of(points, usable, semitones, options)
-        triple = torch.tensor(TRIPLES, device=means.device)[best]
-        return LayerFits(fit, triple, points[torch.arange(len(best), device=best.device), best])
+        triple = torch.tensor(TRIPLES, device=device)[best]
+        return LayerFits(fit, triple, points[torch.arange(len(best), device=device), best])
 
 
-def gram_matrices(means: Tensor) -> tuple[Tensor, Tensor]:
-    """Each layer's centred (pitches, pitches) inner products, and the eigenvalue below which all is rounding."""
-    grams, sizes = means.new_empty(len(means), means.shape[1], means.shape[1]), means.new_empty(len(means))
-    for part, gram, size in zip(*(x.split(_LAYERS_AT_ONCE) for x in (means, grams, sizes)), strict=True):
-        centred = part - part.mean(1, keepdim=True)
-        gram.copy_(centred @ centred.mT)
-        size.copy_(torch.linalg.vector_norm(part, dim=(1, 2)))
-    return grams, (torch.finfo(torch.float32).eps * sizes).square()
+def null_scores(layers: Layers, bounds: HelixBounds, seed: int) -> Tensor:
+    """The (layers, 2) lowest and highest score of each layer's surrogates."""
+    with evaluating(device := layers.device):
+        semitones = semitones_of(torch.from_numpy(layers.pitches), device)
+        scan, chosen = Scan(semitones, bounds), []
+        for process in layers.processes.values():
+            process = process._replace(dimensions=max(process.dimensions, COMPONENTS))
+            draws = np.concatenate(list(process.grams(_BAND_DRAWS, np.random.default_rng(seed))))
+            grams = torch.from_numpy(draws).to(device)
+            points, _ = _component_triples(grams, grams.new_zeros(_BAND_DRAWS))
+            # The scan picks each surrogate's triple, so that only one in ten needs polishing.
+            best = scan.best_gain(points.flatten(0, 1)).view(_BAND_DRAWS, -1).argmax(1)
+            chosen.append(points.take_along_dim(best[:, None, None, None], 1)[:, 0])
+        scores = 1 / rough_error(torch.cat(chosen), semitones, bounds)
+    band = np.full((len(layers.grams), 2), math.nan)
+    band[layers.varies] = torch.stack(scores.view(-1, _BAND_DRAWS).aminmax(dim=1), 1).numpy(force=True)
+    return layers.where_scored(band)
 
 
-def component_triples(gram: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+def _component_triples(gram: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
     """Unit-variance principal components as (layers, triples, 3, pitches), and which triples exist."""
     values, vectors = torch.linalg.eigh(gram)
     values, components = values[:, -COMPONENTS:].flip(1), vectors.mT[:, -COMPONENTS:].flip(1)
@@ -165,47 +179,7 @@ def _best_of(
     return HelixFit(*(field.index_put((score < 0,), field.new_tensor(math.nan)) for field in fit)), best
 
 
-def finite_float64(name: str, values: Tensor) -> Tensor:
-    values = as_tensor(values).detach()
-    check_finite(name, values)
-    return values.to(float64_device(values.device)).double()
-
-
-def layered(features: Tensor) -> Tensor:
-    """Checked features as (items, layers, dim) float64."""
-    features = finite_float64("features", features)
-    if features.ndim not in (2, 3):
-        raise ValueError(f"`features` must be (items, dim) or (items, layers, dim), but is {tuple(features.shape)}.")
-    return features if features.ndim == 3 else features[:, None]
-
-
-def pitch_numbers(pitches: Pitches, count: int) -> Tensor:
-    """One checked MIDI number for each of `count` items, on the CPU."""
-    numbers = torch.arange(count) if pitches is None else as_integers("pitch", pitches).reshape(-1).cpu()
-    if len(numbers) != count:
-        raise ValueError(f"There are {count} items but {len(numbers)} pitches.")
-    if count and not 0 <= numbers.min() <= numbers.max() <= 127:
-        raise ValueError(f"Pitches are MIDI numbers from 0 to 127, but these span {numbers.min()} to {numbers.max()}.")
-    return numbers
-
-
-def pitch_means(features: Tensor, pitches: Pitches) -> tuple[Tensor, Tensor]:
-    """The (layers, pitches, dim) mean at each distinct pitch, and those pitches."""
-    features = layered(features)
-    numbers = pitch_numbers(pitches, len(features)).to(features.device)
-    distinct = numbers.unique()
-    if not torch.equal(distinct, numbers):
-        shares = (distinct[:, None] == numbers).double()
-        features = torch.tensordot(shares / shares.sum(1, keepdim=True), features, 1)
-    return features.transpose(0, 1), distinct
-
-
 def semitones_of(pitches: Tensor, device: torch.device) -> Semitones:
     if (count := len(pitches.unique())) <= COMPONENTS:
         raise NotEnoughDataError(f"A helix needs at least {COMPONENTS + 1} distinct pitches, but there are {count}.")
     return Semitones((pitches - pitches.min()).to(device).double())
-
-
-def like_layers(values: Tensor, features: Tensor) -> Tensor:
-    """One value for each layer, or a scalar for features without that axis."""
-    return values.float().to(features.device).reshape(features.shape[1:-1])

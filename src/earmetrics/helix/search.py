@@ -20,12 +20,14 @@ axis, by an angle that grows with `t`.
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics.helix.model import FREE, HelixBounds, Pose, PosedHelix, Semitones, frame_around
+from earmetrics._utils.tuning import minimise
+from earmetrics.helix.model import FREE, HelixBounds, HelixFit, Pose, PosedHelix, Semitones, frame_around, goodness
 
 _SECTORS, _AXES_PER_SECTOR = 8, 24
 _OMEGA_STEP = 0.3  # In radians at one standard deviation of pitch; a peak is about twelve steps wide.
@@ -37,6 +39,7 @@ _ROUGH_RATES = [0.08 * (0.003 / 0.08) ** (k / 36) ** 2 for k in range(36)]
 _FINE_RATES = [0.02 * (1e-7 / 0.02) ** (k / 150) ** 2 for k in range(150)]
 _FLANKS = [(0, 0, 0, 0), *((phase, 0, 0, omega) for phase in (-1, 1) for omega in (-0.5, 0.5))]
 _BETAS = 0.7, 0.9
+_REACH = 0.1  # Of Optuna's refinement, in radians around the pose.
 
 
 class Scan:
@@ -194,3 +197,40 @@ def _adam(points: Tensor, pose: Pose, semitones: Semitones, bounds: HelixBounds,
         size = rate * math.sqrt(1 - _BETAS[1] ** step) / (1 - _BETAS[0] ** step)
         pose = moved(pose, size * mean / (square.sqrt() + 1e-30), semitones, bounds)
     return pose
+
+
+def refine(points: Tensor, pose: Pose, semitones: Semitones, bounds: HelixBounds, trials: int) -> Pose:
+    """Search around one pose for (3, pitches) points. The pose itself is the first trial, so none worse can win."""
+    names = ("x", "y", "z", "omega")
+
+    def at(offsets: dict[str, float]) -> Pose:
+        return moved(pose, points.new_tensor([offsets[name] for name in names]), semitones, bounds)
+
+    def error(trial: Any) -> float:
+        offsets = {name: trial.suggest_float(name, -_REACH, _REACH) for name in names}
+        return PosedHelix(points, at(offsets), semitones, bounds).error().item()
+
+    return at(minimise(error, trials, 0, [dict.fromkeys(names, 0.0)]))
+
+
+def paper_protocol(points: Tensor, semitones: Semitones, bounds: HelixBounds, trials: int) -> HelixFit:
+    """The best of three TPE searches over all the parameters, for (3, pitches) points."""
+    ranges = {"polar": (0, math.pi), "azimuth": (-math.pi, math.pi), "t0": (-6, 6), **bounds._asdict()}
+
+    def helix(values: dict[str, Any]) -> HelixFit:
+        polar, azimuth = values["polar"], values["azimuth"]
+        axis = [math.sin(polar) * math.cos(azimuth), math.sin(polar) * math.sin(azimuth), math.cos(polar)]
+        signed = values | {"omega": values["sense"] * values["omega"]}
+        scalars = points.new_tensor([0, 0, *(signed[name] for name in HelixFit._fields[2:8])])
+        return HelixFit(*scalars, *frame_around(points.new_tensor(axis)))
+
+    def error(fit: HelixFit) -> Tensor:
+        return (fit.curve(semitones.t).T - points).square().sum(0).mean()
+
+    def objective(trial: Any) -> float:
+        values = {name: trial.suggest_float(name, *interval) for name, interval in ranges.items()}
+        return error(helix(values | {"sense": trial.suggest_categorical("sense", (-1, 1))})).item()
+
+    fits = [helix(minimise(objective, trials, seed)) for seed in range(3)]
+    best = fits[int(torch.stack(list(map(error, fits))).argmin())]
+    return HelixFit(*goodness(points, error(best)), *best[2:])

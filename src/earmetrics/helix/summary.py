@@ -1,8 +1,11 @@
 """The summary of Helicality."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,26 +13,34 @@ from earmetrics._utils.plotting import axes, literal
 from earmetrics._utils.results import Result
 from earmetrics._utils.statistics import pearson
 from earmetrics.checks import NotEnoughDataError, check_choice
-from earmetrics.helix.figures import draw_heights, draw_helix
+from earmetrics.helix.evidence import LEVEL
+from earmetrics.helix.features import OCTAVE, by_interval
+from earmetrics.helix.figures import draw_heights, draw_helix, mark_intervals, mark_layers
 from earmetrics.helix.model import HelixFit
-from earmetrics.helix.periodicity import LEVEL, Periodicity, mark_layers
+from earmetrics.helix.octaves import OctaveEquivalence, OctaveGain, Structure, gain_p_values
+from earmetrics.helix.periodicity import Periodicity
 from earmetrics.helix.transposing import transposed
-from earmetrics.helix.verdict import verdict_of
 
 Layer = int | str | None
 _COLUMNS = (
     *("triple", "turns_per_octave", "omega_on_bound", "radius_crosses_zero", "pitch_correlation"),
-    *("first_component_alignment", "p_value", "corrected_p_value", "peak_turns", "null_score"),
+    *("first_component_alignment", "p_value", "corrected_p_value", "peak_turns", "null_score", "structure"),
 )
+_BAND, _RING = "As smooth, with no period (90%)", "Octave period"
+_SHAPES = {"helix": "a helix, which rises with pitch", "circle": "a circle, with no rise"}
 
 
 @dataclass(frozen=True, eq=False)
 class HelicalitySummary(Result):
-    """Every layer's best helix. Tensors are on the CPU, with the layer first.
+    """Every layer's octave structure and best helix. Tensors are on the CPU, with the layer first.
 
     Attributes:
         layers: The layers' names, or their numbers from 1.
         pitches: The MIDI numbers that were seen, rising.
+        structure: For each layer `"helix"` (an octave period and a rising axis), `"circle"` (the period with no rise),
+            `"other period"` or `"none"`. It is None if `untested`.
+        octave: From `octave_equivalence`, with `p_value` corrected for the number of layers. Report these two.
+        distances: The squared distance between every two pitches, (layers, pitches, pitches).
         fit: The score, the share of the triple's variance explained, and the paper's parameters.
         triple: The three principal components, counted from 1.
         turns_per_octave: The fitted helix's. Features may repeat at several rates; `periodicity` has them all.
@@ -40,18 +51,21 @@ class HelicalitySummary(Result):
         points: The fitted points, (layers, pitches, 3).
         feature_mean: Where the helix's origin lies among the model's own features, (layers, dim).
         feature_axis: The change in the features for one unit of height, (layers, dim).
-        feature_plane: The same for one unit along `u` and `v`, (layers, 2, dim).
+        feature_plane: The same for one unit along `u` and `v`, (layers, 2, dim). The three directions are not
+            orthonormal, so read coordinates with their pseudo-inverse.
         p_value: From `helicality_p_value`. It and the next four are None with `surrogates=0`.
-        corrected_p_value: The same, corrected for the number of layers. This is the one to report.
+        corrected_p_value: The same, corrected for the number of layers.
         peak_turns: The turns per octave of the clearest period, to which those two refer.
-        periodicity: From `pitch_periodicity`, (layers, 6). It is None if `untested`.
+        periodicity: From `pitch_periodicity`, (layers, 6). It is None with too few pitches.
         null_score: The range that holds nine in ten scores of features as smooth, with no period, (layers, 2).
-        untested: Why there are no p-values, or None. With too few pitches they are NaN.
+        untested: Why there is no `structure`, or None. With too few pitches the p-values are NaN.
         surrogates: The number of draws behind each p-value.
     """
 
     layers: tuple[int | str, ...]
     pitches: Tensor
+    octave: OctaveEquivalence
+    distances: Tensor = field(repr=False)
     fit: HelixFit = field(repr=False)
     triple: Tensor = field(repr=False)
     turns_per_octave: Tensor = field(repr=False)
@@ -63,12 +77,13 @@ class HelicalitySummary(Result):
     feature_mean: Tensor = field(repr=False)
     feature_axis: Tensor = field(repr=False)
     feature_plane: Tensor = field(repr=False)
-    p_value: Tensor | None = None
-    corrected_p_value: Tensor | None = None
+    structure: tuple[Structure, ...] | None = None
+    p_value: Tensor | None = field(default=None, repr=False)
+    corrected_p_value: Tensor | None = field(default=None, repr=False)
     peak_turns: Tensor | None = field(default=None, repr=False)
     periodicity: Periodicity | None = field(default=None, repr=False)
     null_score: Tensor | None = field(default=None, repr=False)
-    untested: str | None = field(default="No surrogates were drawn.", repr=False)
+    untested: str | None = field(default=None, repr=False)
     surrogates: int = field(default=0, repr=False)
 
     @property
@@ -83,18 +98,53 @@ class HelicalitySummary(Result):
 
     @property
     def verdict(self) -> str:
-        """One sentence on whether any layer repeats along pitch, and whether its helix describes that."""
-        return verdict_of(self.table(), self.untested, self.surrogates)
+        """One sentence on whether any layer hears octaves, built from `structure`."""
+        if self.structure is None:
+            untested = str(self.untested)
+            return f"Octave equivalence is untested: {untested[0].lower()}{untested[1:]}"
+        hearing, k = self._hearing(), self._strongest()
+        count = int(self.octave.strength.isfinite().sum())
+        test = f"strength {self.octave.strength[k]:z.2f}, p = {self.octave.p_value[k]:.2g}"
+        test += f", corrected for {count} layers" if count > 1 else ""
+        if hearing:
+            name = _and_more([self.layers[k] for k in hearing])
+            return f"Octave equivalence is found in {name}: the shape is {_SHAPES[self.structure[k]]} ({test})."
+        if others := [self.layers[k] for k, shape in enumerate(self.structure) if shape == "other period"]:
+            return f"No layer is shown to hear octaves: the features repeat with another period in {_and_more(others)}."
+        return f"No layer is shown to hear octaves, or to repeat along pitch at all (highest {test})."
 
     def table(self) -> list[dict[str, Any]]:
         """One dict of plain values for each layer, as `pandas.DataFrame` takes them."""
         columns = self.fit._asdict() | {name: getattr(self, name) for name in _COLUMNS}
-        if self.periodicity is not None:
-            columns |= {f"periodicity_{name}": values for name, values in vars(self.periodicity).items()}
-        return [
-            {"layer": layer, **{name: values[k].tolist() for name, values in columns.items() if values is not None}}
-            for k, layer in enumerate(self.layers)
-        ]
+        for test, result in {"periodicity": self.periodicity, "octave": self.octave}.items():
+            columns |= {f"{test}_{name}": values for name, values in vars(result).items()} if result else {}
+        plain = {name: np.asarray(values).tolist() for name, values in columns.items() if values is not None}
+        return [{"layer": layer} | {name: plain[name][k] for name in plain} for k, layer in enumerate(self.layers)]
+
+    def compare(self, control: HelicalitySummary) -> OctaveGain:
+        """Test whether any layer has more octave structure than the strongest layer of a control.
+
+        Args:
+            control: The summary of the same notes, as heard by `notes.Spectrogram` or by an untrained twin.
+
+        Raises:
+            ValueError: If it is no summary of the same pitches. If this one is `untested`, a `NotEnoughDataError`.
+        """
+        if not isinstance(control, HelicalitySummary) or not torch.equal(self.pitches, control.pitches):
+            raise ValueError(f"`control` must be a `summary()` of the same pitches: {self.pitches.tolist()}.")
+        if self.structure is None:
+            raise NotEnoughDataError(self.verdict)
+        strongest = int(control.octave.strength.nan_to_num(-math.inf).argmax())
+        baseline = control.octave.strength[strongest].item()
+        p_values = gain_p_values(self.distances.numpy(), control.distances[strongest].numpy(), self.pitches.numpy())
+        gaining = [k for k in self._hearing() if p_values[k] < LEVEL]
+        names, k = [self.layers[k] for k in gaining], gaining[0] if gaining else self._strongest()
+        test = f"strength {self.octave.strength[k]:z.2f} against {baseline:z.2f}, p = {p_values[k]:.2g}"
+        if names:
+            verdict = f"There is more octave structure in {_and_more(names)} than in the control ({test})."
+        else:
+            verdict = f"No layer is shown to have more octave structure than the control ({test})."
+        return OctaveGain(self.octave.strength - baseline, torch.from_numpy(p_values), baseline, tuple(names), verdict)
 
     def transpose(self, features: Tensor, semitones: float | Tensor, *, layer: Layer = None) -> Tensor:
         """Move features along a layer's helix, as a change of pitch would. Their other directions stay as they are.
@@ -106,6 +156,9 @@ class HelicalitySummary(Result):
 
         Returns:
             Features of the same shape, dtype and device. Gradients pass through.
+
+        Raises:
+            ValueError: For a wrong shape, or a layer with no helix or with a radius that passes through zero.
         """
         k, fit = self._fitted(layer)
         if self.radius_crosses_zero[k]:
@@ -119,8 +172,23 @@ class HelicalitySummary(Result):
         figure, ax = axes(ax, size=(6, 5), projection="3d")
         draw_helix(ax, fit, self.points[k], self.pitches)
         name = literal(self._name(k, label))
-        test = "" if self.corrected_p_value is None or self.untested else f", p = {self.corrected_p_value[k]:.2g}"
-        ax.set_title(f"{name}\nscore {fit.score:.2f}, {self.turns_per_octave[k]:.2f} turns per octave{test}")
+        structure = f", structure: {self.structure[k]}" if self.structure else ""
+        ax.set_title(f"{name}\nscore {fit.score:.2f}, {self.turns_per_octave[k]:.2f} turns per octave{structure}")
+        return figure, ax
+
+    def plot_intervals(self, ax: Any = None, *, layer: Layer = None, label: str | None = None) -> tuple[Any, Any]:
+        """Draw distance against interval, by default for the layer of the verdict. Calls on one `ax` compare models."""
+        k = self._strongest() if layer is None else self._index(layer)
+        figure, ax = axes(ax)
+        # Longer intervals have few pairs.
+        intervals = np.arange(1, min(int(self.pitches[-1] - self.pitches[0]), 2 * OCTAVE + 3) + 1)
+        curve = by_interval(self.distances[k].numpy(), self.pitches.numpy(), intervals)
+        name = f"{literal(self._name(k, label))}: strength {self.octave.strength[k]:z.2f}"
+        ax.update_datalim([(1, 0)])
+        ax.plot(intervals, curve / (np.nanmean(curve) or 1), marker=".", label=name)
+        mark_intervals(ax, intervals[-1])
+        ax.set_ylabel("Mean squared distance, over its average")
+        ax.legend(fontsize="small")
         return figure, ax
 
     def plot_periodicity(self, ax: Any = None, *, label: str | None = None) -> tuple[Any, Any]:
@@ -132,7 +200,7 @@ class HelicalitySummary(Result):
     def plot_depth(self, ax: Any = None, *, label: str | None = None, normalise: bool = False) -> tuple[Any, Any]:
         """Draw the score against depth (the paper's Figures 5 to 7). Call it on one `ax` for several models.
 
-        The band is `null_score`, and rings mark the layers whose corrected p-value is under 0.05.
+        The band is `null_score`, and rings mark the layers with an octave period.
 
         Args:
             ax: Where to draw.
@@ -141,16 +209,20 @@ class HelicalitySummary(Result):
         """
         figure, ax = axes(ax)
         depth, colour = self._draw_over_depth(ax, self.score, label, normalise)
+        shown = ax.get_legend_handles_labels()[1]
         if self.null_score is not None:
             # A lone layer's band would have no width.
             across = depth if len(depth) > 1 else depth + torch.tensor([-0.1, 0.1])
             band = self.null_score.expand(len(across), 2).T
-            ax.fill_between(across, *band, color=colour, alpha=0.12, linewidth=0)
-        if self.corrected_p_value is not None:
-            periodic = self.corrected_p_value < LEVEL
-            ax.scatter(depth[periodic], self.score[periodic], s=90, facecolors="none", edgecolors=colour)
+            ax.fill_between(
+                across, *band, color=colour, alpha=0.12, linewidth=0, label=None if _BAND in shown else _BAND
+            )
+        if hearing := self._hearing():
+            ring = {"s": 90, "facecolors": "none", "edgecolors": colour, "label": None if _RING in shown else _RING}
+            ax.scatter(depth[hearing], self.score[hearing], **ring)
         ax.set_ylabel("Helicality")
-        self._draw_depth_legend(ax)
+        if label or self.null_score is not None:
+            ax.legend(fontsize="small")
         return figure, ax
 
     def plot_radius(self, ax: Any = None, *, label: str | None = None) -> tuple[Any, Any]:
@@ -187,12 +259,22 @@ class HelicalitySummary(Result):
         draw_heights(ax, fit, self.points[k], self.pitches, name)
         return figure, ax
 
-    def _fitted(self, layer: Layer) -> tuple[int, HelixFit]:
-        layer = self.best_layer if layer is None else layer
+    def _hearing(self) -> list[int]:
+        """The indices of the layers with an octave period, the strongest first."""
+        found = [k for k, shape in enumerate(self.structure or ()) if shape in _SHAPES]
+        return sorted(found, key=lambda k: -self.octave.strength[k].item())
+
+    def _strongest(self) -> int:
+        return next(iter(self._hearing()), int(self.octave.strength.nan_to_num(-math.inf).argmax()))
+
+    def _index(self, layer: int | str) -> int:
         check_choice("layer", layer, self.layers)
-        k = self.layers.index(layer)
+        return self.layers.index(layer)
+
+    def _fitted(self, layer: Layer) -> tuple[int, HelixFit]:
+        k = self._index(self.best_layer if layer is None else layer)
         if self.score[k].isnan():
-            raise NotEnoughDataError(f"Layer {layer} has no helix: it varies in fewer than three directions.")
+            raise NotEnoughDataError(f"Layer {self.layers[k]} has no helix: it varies in under three directions.")
         return k, HelixFit(*(values[k] for values in self.fit))
 
     def _name(self, k: int, label: str | None) -> str:
@@ -209,15 +291,6 @@ class HelicalitySummary(Result):
             mark_layers(ax, self.layers)
         return depth, line.get_color()
 
-    def _draw_depth_legend(self, ax: Any) -> None:
-        from matplotlib.lines import Line2D
-        from matplotlib.patches import Patch
 
-        handles = ax.get_legend_handles_labels()[0]
-        if self.null_score is not None:
-            handles.append(Patch(color="0.85", label="As smooth, with no period (90%)"))
-        if not self.untested:
-            ring: dict = {"marker": "o", "markersize": 9, "fillstyle": "none", "linestyle": "", "color": "0.3"}
-            handles.append(Line2D([], [], label=f"Periodic (corrected p < {LEVEL})", **ring))
-        if handles:
-            ax.legend(handles=handles, fontsize="small")
+def _and_more(layers: Sequence[int | str]) -> str:
+    return f"layer {layers[0]}" + (f" and {len(layers) - 1} more" if len(layers) > 1 else "")

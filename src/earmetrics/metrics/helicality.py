@@ -1,9 +1,10 @@
 """Helicality as a metric."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,27 +13,40 @@ from earmetrics._audio.batches import Audio, Lengths, NamedClip, split_batch
 from earmetrics._audio.clips import batches, read_clips
 from earmetrics._audio.limits import check_sample_rate
 from earmetrics._utils.ragged import in_order, padded
-from earmetrics._utils.runtime import evaluating, move_and_cast
+from earmetrics._utils.runtime import evaluating
+from earmetrics.checks import NotEnoughDataError, check_choice
 from earmetrics.extractors.base import Extractor, ExtractorOptions, Layer
 from earmetrics.extractors.table import Source, preset_of, shared_extractor
+from earmetrics.helix.analysis import analyse
+from earmetrics.helix.features import (
+    AROUND_THE_OCTAVE,
+    Layers,
+    Pitches,
+    by_pitch,
+    check_testable,
+    layered,
+    pitch_numbers,
+)
 from earmetrics.helix.model import Bounds
-from earmetrics.helix.score import Method, Pitches, fit_layers, fit_options, layered, pitch_numbers, semitones_of
-from earmetrics.helix.summarising import check_scored, summarise_helices
+from earmetrics.helix.octaves import octave_strengths
+from earmetrics.helix.score import Method, fit_layers, fit_options, semitones_of
 from earmetrics.helix.summary import HelicalitySummary
 from earmetrics.metrics.base import CLAIMS, EarMetric, State, check_item_shape
 from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, number_of, unknown_claims
 
 
 class Helicality(EarMetric[HelicalitySummary]):
-    """How well a helix describes the way a model represents pitch (Yagi and Takamichi).
+    """Whether a model's layers hear octaves, and how well a helix describes the way that they represent pitch.
 
-    `compute` returns the best layer's score. Smooth features with no octave structure already score 0.9 to 1.5, so
-    `summary` also tests each layer for periodicity along pitch, and gives a `verdict`.
+    The helix is that of Yagi and Takamichi, "Do Music Foundation Models Embed Pitch in Helical Structure?". Smooth
+    features with no octave structure already score 0.9 to 1.5 on it, so make claims from `summary().structure`.
 
     Args:
         extractor: With one, `update` takes audio and reads every layer. It is a MusicGen checkpoint,
             `"jukebox-5b"`, `"jukebox-1b-lyrics"`, `"jukebox-middle"`, `"jukebox-bottom"`, or any extractor of
             `AudioBERTScore`, such as a `Probe` of your own model.
+        score: What `compute` returns for the best layer: `"fit"` is the paper's score, and `"octave"` is the strength
+            of `functional.octave_equivalence`, which needs no fit and is the one to log during training.
         pitches: The MIDI numbers to accept. Those that never come are gaps.
         bounds: A preset's name, a `HelixBounds`, or a dict of its fields. Default: omega alone is bounded.
         refine_trials: Optuna trials on each layer's best fit. They never make it worse.
@@ -43,13 +57,16 @@ class Helicality(EarMetric[HelicalitySummary]):
         empty_prompt: Whether MusicGen gets the empty string as its text, as in SynTheory, or no text at all.
         kwargs: The options of `torchmetrics.Metric`.
 
+    Raises:
+        ValueError: For a bad option, or too few `pitches` for the score.
+
     Examples:
         >>> pitch = torch.arange(48, 84)
         >>> angle = pitch * torch.pi / 6
         >>> metric = Helicality()
         >>> metric.update(torch.stack([angle.cos(), angle.sin(), pitch / 10], dim=1), pitch)
-        >>> round(metric.summary().turns_per_octave.item(), 1)
-        1.0
+        >>> metric.summary().structure
+        ('helix',)
     """
 
     higher_is_better = True
@@ -59,6 +76,7 @@ class Helicality(EarMetric[HelicalitySummary]):
         self,
         extractor: Source | None = None,
         *,
+        score: Literal["fit", "octave"] = "fit",
         pitches: Iterable[int] = range(48, 84),
         bounds: Bounds = None,
         refine_trials: int = 0,
@@ -72,6 +90,9 @@ class Helicality(EarMetric[HelicalitySummary]):
         given = list(pitches)
         numbers = pitch_numbers(given, len(given)).unique()
         semitones_of(numbers, numbers.device)
+        check_choice("score", score, ("fit", "octave"))
+        if score == "octave":
+            check_testable(numbers.numpy(), AROUND_THE_OCTAVE)
         options = fit_options(bounds, refine_trials, method)
         check_sample_rate(sample_rate)
         network, settings = None, {"pitches": numbers, **options._asdict(), "sample_rate": sample_rate, "source": None}
@@ -85,6 +106,8 @@ class Helicality(EarMetric[HelicalitySummary]):
         states |= {"item_features": State(torch.float64, "rows"), "item_keys": State(torch.int64, "rows"), **CLAIMS}
         super().__init__(states, settings, network, **kwargs)
         self.pitches, self.options, self.sample_rate = tuple(numbers.tolist()), options, sample_rate
+        # The score is no setting of the states, which serve either.
+        self.score = score
         self.layers: tuple[Layer, ...] = tuple(preset_of(network.options).layers) if network else ()
 
     @property
@@ -100,6 +123,9 @@ class Helicality(EarMetric[HelicalitySummary]):
             pitch: Each note's MIDI number.
             lengths: The real number of samples in each clip of a padded batch.
             ids: An integer or string for each note. An item that a sampler repeats then counts once.
+
+        Raises:
+            ValueError: For a pitch outside `pitches`, a value that is not finite, or a shape unlike the earlier ones.
         """
         if self._network is None and lengths is not None:
             raise ValueError("`lengths` is for audio, which needs an `extractor`.")
@@ -117,13 +143,13 @@ class Helicality(EarMetric[HelicalitySummary]):
             notes, layers, digests = self._pooled(self._network.get(self.device), notes)
         features = layered(notes).to(self._state_device)
         if ids is None:
-            sums, counts = self._by_pitch(features, numbers)
+            sums, counts = by_pitch(features, numbers, self.pitches)
             self._accumulate(features=sums, counts=counts)
         else:
             pitches = list(map(number_of, numbers.tolist()))
             contents = features.numpy(force=True) if self._network is None else digests
             claimed = claims(items, map(number_of, contents, pitches, strict=True), pitches)
-            self._accumulate(item_features=features.clone(), item_keys=torch.stack([items, numbers], 1), claims=claimed)
+            self._accumulate(item_features=features, item_keys=torch.stack([items, numbers], 1), claims=claimed)
         if self._network is not None:
             self.layers = layers
 
@@ -153,33 +179,38 @@ class Helicality(EarMetric[HelicalitySummary]):
     def _migrate(self, states: dict[str, list[Tensor]]) -> None:
         states.setdefault("claims", unknown_claims(part[:, 0] for part in states.get("item_keys", [])))
 
-    def _by_pitch(self, features: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """Each pitch's sum and count. It is a product, since `index_add` on a GPU adds in an order that varies."""
-        members = numbers.new_tensor(self.pitches)[:, None] == numbers
-        return torch.tensordot(move_and_cast(members, features.device, torch.float64), features, 1), members.sum(1)
-
-    def _means(self) -> tuple[Tensor, Tensor]:
+    def _sums(self) -> tuple[Tensor, Tensor]:
         parts = [(self._total("features"), self._total("counts"))] if self.metric_state["counts"] else []
         if self.metric_state["item_keys"]:
             items, numbers = self._total("item_keys").unbind(1)
             once = first_of_each(items)
-            parts.append(self._by_pitch(self._total("item_features")[once], numbers[once]))
+            parts.append(by_pitch(self._total("item_features")[once], numbers[once], self.pitches))
         sums, counts = (reduce(torch.add, totals) for totals in zip(*parts, strict=True))
-        seen = counts > 0
-        means = sums[seen].div_(counts[seen, None, None])
-        return means.transpose(0, 1), counts.new_tensor(self.pitches)[seen]
+        return sums, counts
 
     def _value(self) -> Tensor:
-        scores = fit_layers(*self._means(), self.options).fit.score
-        check_scored(scores)
-        return scores.nan_to_num(0).max()
+        layers = Layers(*self._sums(), self.pitches)
+        if self.score == "octave":
+            check_testable(layers.pitches, AROUND_THE_OCTAVE)
+            scores = torch.from_numpy(octave_strengths(layers.distances, layers.pitches))
+        else:
+            scores = fit_layers(layers, self.options).fit.score
+        if scores.isnan().all():
+            directions = " in three independent directions" if self.score == "fit" else ""
+            raise NotEnoughDataError(f"No layer's features vary{directions} over pitch.")
+        return scores.nan_to_num(-math.inf).max()
 
     def summary(self, *, surrogates: int = 199, seed: int = 0) -> HelicalitySummary:
-        """Return every layer's helix and its test of periodicity. Like `compute`, call it on every rank.
+        """Return every layer's structure, helix and tests. Like `compute`, call it on every rank.
 
         Args:
-            surrogates: The number of draws for each layer's p-values. With 0 there are none, and no `null_score`.
+            surrogates: The number of draws for each layer's p-values. With 0 there are none, and no `structure`.
             seed: Of the draws.
+
+        Raises:
+            NotEnoughDataError: With under six distinct pitches, or if no layer varies over pitch.
         """
         with self._summarising():
-            return summarise_helices(*self._means(), self.layers, self.options, surrogates, seed)
+            sums, counts = self._sums()
+            means = sums[counts > 0].div_(counts[counts > 0, None, None]).transpose(0, 1)
+            return analyse(Layers(sums, counts, self.pitches), means, self.layers, self.options, surrogates, seed)
