@@ -32,15 +32,28 @@ def scores(saved, **names):
     return [row["score"] for row in saved["layers"] if names.items() <= row.items()]
 
 
-def test_one_run_ends_with_its_verdict(toy_speech, capsys):
-    status, saved = run(toy_speech, "--duration", 0.3, "--bounds", "omega=0.3:2, r_slope=-0.01:inf")
+def test_one_run_without_controls_ends_with_its_verdict(toy_speech, capsys):
+    status, saved = run(toy_speech, "--duration", 0.3, "--bounds", "omega=0.3:2, r_slope=-0.01:inf", "--no-controls")
     bounds = {"omega": (0.3, 2), "r_slope": (-0.01, float("inf"))}
     expected = summary_of(toy_speech, notes.additive(PITCHES, sample_rate=16000, duration=0.3), bounds=bounds)
     assert status == 0
     assert scores(saved) == pytest.approx(expected.score.tolist(), rel=1e-3)
-    assert capsys.readouterr().out.splitlines()[-1] == saved["runs"][0]["verdict"] == expected.verdict
+    assert capsys.readouterr().out.splitlines()[-1] == f"{toy_speech}, additive: {expected.verdict}"
+    assert (saved["runs"][0]["verdict"], saved["pure_tones"]) == (expected.verdict, [])
     assert [saved["settings"][name] for name in ("model", "sound_font", "program")] == [str(toy_speech), None, None]
-    assert {file.stem for file in Path("out").glob("*.png")} == {"helix", "depth", "periodicity"}
+    assert {file.stem for file in Path("out").glob("*.png")} == {"helix", "depth", "periodicity", "intervals"}
+
+
+def test_pure_tones_and_a_spectrogram_are_the_controls(toy_speech, capsys):
+    _, saved = run(toy_speech, "--duration", 0.3, "--no-plots")
+    printed = capsys.readouterr().out
+    for record, harmonics in ((saved["runs"][0], 8), (saved["pure_tones"][0], 1)):
+        clips = notes.additive(PITCHES, sample_rate=16000, harmonics=harmonics, duration=0.3)
+        model = summary_of(toy_speech, clips)
+        gain = model.compare(summary_of(notes.Spectrogram(sample_rate=16000), clips))
+        assert record["beside_spectrogram"]["gain"] == pytest.approx(gain.gain.tolist(), abs=1e-3)
+        assert (gain.control_strength > 0.2) == (harmonics == 8)
+        assert f"{record['sound']}: {model.verdict}\nBeside a spectrogram of the same notes: {gain.verdict}" in printed
 
 
 def test_several_models_hear_several_recorded_instruments(toy_speech, capsys):
@@ -60,7 +73,7 @@ def test_several_models_hear_several_recorded_instruments(toy_speech, capsys):
         expected = summary_of(toy_speech, paths[1:]).score.tolist()
         assert scores(saved, model="other", sound=family) == pytest.approx(expected, rel=1e-3)
     assert "1 of 25 notes lie outside --pitches 60 83" in capsys.readouterr().err
-    assert len(list(Path("out").glob("*.png"))) == 9
+    assert len(list(Path("out").glob("*.png"))) == 13
 
 
 @pytest.mark.skipif(not FONT.exists(), reason="needs Debian's timgm6mb-soundfont")

@@ -1,10 +1,10 @@
-"""Measure how helical pitch is in each layer of a model, and test whether it really repeats."""
+"""Test whether a model's layers hear octaves, beside controls, and measure how helical they are."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -23,13 +23,16 @@ from earmetrics.cli.common import (
 )
 from earmetrics.cli.report import Report, add_report_options, reporting
 
+if TYPE_CHECKING:  # They need torch, which `--help` does not.
+    from earmetrics import HelicalitySummary, OctaveGain
+
 _BATCH = 6
 _COLUMNS = {
     "layer": "layer",
+    "structure": "structure",
+    "octave_strength": "octave",
+    "octave_p_value": "octave p",
     "score": "score",
-    "p_value": "p",
-    "corrected_p_value": "corrected p",
-    "peak_turns": "peak turns/oct",
     "explained": "explained",
     "triple": "PCs",
     "turns_per_octave": "turns/oct",
@@ -65,15 +68,38 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument("--bounds", help="a preset of the paper's Table A.1, fifths, or like omega=0.2:1.57,r0=1:2")
     parser.add_argument("--refine-trials", type=int, default=0, help="Optuna trials on each layer's best fit")
     parser.add_argument("--surrogates", type=int, default=199, help="draws for the p-values (default: %(default)s)")
+    parser.add_argument(
+        "--no-controls", dest="controls", action="store_false", help="play no pure tones, and run no spectrogram"
+    )
     add_network_options(parser)
     add_report_options(parser, "helicality")
 
 
 class _Sound(NamedTuple):
-    """`play` gives a metric the notes, and returns the files that it left out."""
+    """`play` gives a metric the notes, but for any files to skip, and returns the files that it left out."""
 
     name: str
     play: Callable[..., list[Path]]
+
+
+class _Run(NamedTuple):
+    """One model on one sound. `control` is a spectrogram of the same notes, and `gain` is the model's over it."""
+
+    names: dict[str, str]
+    network: dict[str, Any]
+    left_out: list[Path]
+    summary: HelicalitySummary
+    control: HelicalitySummary | None
+    gain: OctaveGain | None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.names.values())
+
+    def record(self) -> dict[str, Any]:
+        gain = self.gain and {name: x.tolist() if hasattr(x, "tolist") else x for name, x in vars(self.gain).items()}
+        verdicts = {"verdict": self.summary.verdict, "beside_spectrogram": gain}
+        return self.names | verdicts | {"left_out": self.left_out} | self.network
 
 
 @reporting
@@ -86,29 +112,59 @@ def run(arguments: Namespace, report: Report) -> int:
     metrics = {model: earmetrics.Helicality(model, **options) for model in arguments.model}
     sounds, device = _sounds(arguments, pitches), choose_device(arguments.device)
 
-    summaries, runs, rows = {}, [], []
+    runs: list[_Run] = []
+    pure_runs: list[_Run] = []
     for model in list(metrics):
         metric = metrics.pop(model).to(device)
-        network = metric.provenance()
-        for sound in sounds:
-            metric.reset()
-            left_out = sound.play(metric)
-            summary = metric.summary(surrogates=arguments.surrogates)
-            summaries[f"{model}, {sound.name}"] = summary
-            _print(f"{model}, {sound.name}", summary)
-            names = {"model": model, "sound": sound.name}
-            runs.append({**names, "verdict": summary.verdict, "left_out": left_out, **network})
-            rows += [names | row for row in summary.table()]
+        network, listen = metric.provenance(), partial(_listen, model, metric, arguments)
+        runs += (own := [listen(sound) for sound in sounds])
+        # A pure tone shares nothing with its octave, so any structure that it shows is the model's own.
+        if heard := {pitch for run in own if run.control for pitch in run.summary.pitches.tolist()}:
+            audible = sorted(pitch for pitch in heard if 440 * 2 ** ((pitch - 69) / 12) < _rate(metric) / 2)
+            pure = partial(earmetrics.notes.additive, harmonics=1, **_length(arguments))
+            pure_runs.append(listen(_Sound("pure tones", partial(_play_synthesised, pure, audible))))
 
     # An option that is given once is saved as that value, not as a list.
     repeatable = {name: getattr(arguments, name) for name in ("model", "sound_font", "program", "instrument")}
     settings = {name: next(iter(given), None) for name, given in repeatable.items() if len(given) < 2}
     settings |= network if len(arguments.model) == 1 else {}
-    report.save(settings, {"runs": runs, "layers": rows}, _plots(summaries))
-    say("\nEach verdict corrects for its own layers, not for the other runs." if len(runs) > 1 else "")
-    for name, summary in summaries.items():
-        say(f"{name}: {summary.verdict}" if len(runs) > 1 else summary.verdict)
-    return 1 if any(run["left_out"] for run in runs) else 0
+    result = {
+        "runs": [run.record() for run in runs],
+        "layers": [run.names | row for run in runs for row in run.summary.table()],
+        "pure_tones": [run.record() | {"layers": run.summary.table()} for run in pure_runs],
+    }
+    report.save(settings, result, _plots(runs, pure_runs))
+    if len(runs + pure_runs) > 1:
+        say("\nEach verdict corrects for its own layers, not for the other runs.")
+    for run in runs + pure_runs:
+        say(f"\n{run.name}: {run.summary.verdict}")
+        if run.gain:
+            say(f"Beside a spectrogram of the same notes: {run.gain.verdict}")
+    return 1 if any(run.left_out for run in runs) else 0
+
+
+def _listen(model: str, metric: earmetrics.Helicality, arguments: Namespace, sound: _Sound) -> _Run:
+    metric.reset()
+    left_out = sound.play(metric)
+    summary, control = metric.summary(surrogates=arguments.surrogates), None
+    if arguments.controls and not summary.untested:
+        spectrogram = earmetrics.Helicality(
+            earmetrics.notes.Spectrogram(sample_rate=_rate(metric)), pitches=metric.pitches
+        )
+        sound.play(spectrogram, left_out)
+        control = spectrogram.summary(surrogates=0)
+    gain = summary.compare(control) if control else None
+    run = _Run({"model": model, "sound": sound.name}, metric.provenance(), left_out, summary, control, gain)
+    _print(run)
+    return run
+
+
+def _rate(metric: earmetrics.Helicality) -> int:
+    return metric.extractor_rate or 0
+
+
+def _length(arguments: Namespace) -> dict[str, Any]:
+    return {} if arguments.duration is None else {"duration": arguments.duration}
 
 
 def _check(arguments: Namespace) -> None:
@@ -138,7 +194,7 @@ def _bounds(text: str | None) -> Any:
 
 
 def _sounds(arguments: Namespace, pitches: range) -> list[_Sound]:
-    length = {} if arguments.duration is None else {"duration": arguments.duration}
+    length = _length(arguments)
     makers: dict[str, Callable] = {}
     for font in arguments.sound_font:
         is_namesake = any(other.stem == font.stem and other != font for other in arguments.sound_font)
@@ -172,42 +228,59 @@ def _recorded_sounds(arguments: Namespace, pitches: range) -> list[_Sound]:
     return sounds
 
 
-def _play_synthesised(make: Callable, pitches: range, metric: earmetrics.Helicality) -> list[Path]:
-    rate = metric.extractor_rate or 0
+def _play_synthesised(
+    make: Callable, pitches: Sequence[int], metric: earmetrics.Helicality, _skipped: Sequence[Path] = ()
+) -> list[Path]:
+    rate = _rate(metric)
     for start in tqdm(range(0, len(pitches), _BATCH), unit="batch"):
         batch = pitches[start : start + _BATCH]
         metric.update([(clip, rate) for clip in make(batch, sample_rate=rate)], batch)
     return []
 
 
-def _play_recorded(files: Mapping[Path, int], metric: earmetrics.Helicality) -> list[Path]:
-    return update_with_files(lambda batch: metric.update(batch, [files[file] for file in batch]), list(files))
+def _play_recorded(
+    files: Mapping[Path, int], metric: earmetrics.Helicality, skipped: Sequence[Path] = ()
+) -> list[Path]:
+    wanted = [file for file in files if file not in skipped]
+    return update_with_files(lambda batch: metric.update(batch, [files[file] for file in batch]), wanted)
 
 
-def _print(name: str, summary: earmetrics.HelicalitySummary) -> None:
-    rows = summary.table()
+def _print(run: _Run) -> None:
+    rows = run.summary.table()
     shown = [column for column in _COLUMNS if column in rows[0]]
     flags = [", ".join(text for flag, text in _FLAGS.items() if row[flag]) for row in rows]
     cells = ([*(row[column] for column in shown), text] for row, text in zip(rows, flags, strict=True))
-    say(f"\n{name}\n")
+    say(f"\n{run.name}\n")
     print_table(cells, [*(_COLUMNS[column] for column in shown), "flags"])
-    say(f"\nBest layer: {summary.best_layer}")
+    say(f"\nBest layer by score: {run.summary.best_layer}")
 
 
-def _plots(summaries: Mapping[str, earmetrics.HelicalitySummary]) -> dict[str, Callable]:
-    plots: dict[str, Callable] = {"depth": partial(_plot_depths, list(summaries.items()))}
-    for number, (name, summary) in enumerate(summaries.items(), 1):
-        suffix = f"-{number}" if len(summaries) > 1 else ""
-        plots[f"helix{suffix}"] = partial(summary.plot, label=_short(name))
+def _plots(runs: Sequence[_Run], pure_runs: Sequence[_Run]) -> dict[str, Callable]:
+    plots: dict[str, Callable] = {"depth": partial(_plot_depths, runs)}
+    for number, run in enumerate(runs, 1):
+        suffix, summary = f"-{number}" if len(runs) > 1 else "", run.summary
+        pure = [other for other in pure_runs if other.names["model"] == run.names["model"]]
+        plots[f"intervals{suffix}"] = partial(_plot_intervals, run, pure)
+        if summary.score.isfinite().any():
+            plots[f"helix{suffix}"] = partial(summary.plot, label=_short(run.name))
         if summary.periodicity is not None:
-            plots[f"periodicity{suffix}"] = partial(summary.plot_periodicity, label=_short(name))
+            plots[f"periodicity{suffix}"] = partial(summary.plot_periodicity, label=_short(run.name))
     return plots
 
 
-def _plot_depths(summaries: Sequence[tuple[str, earmetrics.HelicalitySummary]]) -> tuple[Any, Any]:
-    ax, normalise = None, len({summary.layers for _, summary in summaries}) > 1
-    for name, summary in summaries:
-        figure, ax = summary.plot_depth(ax, label=_short(name), normalise=normalise)
+def _plot_depths(runs: Sequence[_Run]) -> tuple[Any, Any]:
+    ax, normalise = None, len({run.summary.layers for run in runs}) > 1
+    for run in runs:
+        figure, ax = run.summary.plot_depth(ax, label=_short(run.name), normalise=normalise)
+    return figure, ax
+
+
+def _plot_intervals(run: _Run, pure_runs: Sequence[_Run]) -> tuple[Any, Any]:
+    figure, ax = run.summary.plot_intervals(label=_short(run.name))
+    if run.control:
+        run.control.plot_intervals(ax, label="Spectrogram")
+    for pure in pure_runs:
+        pure.summary.plot_intervals(ax, label="On pure tones")
     return figure, ax
 
 
