@@ -48,13 +48,17 @@ def print_tables(results):
     for (name, sound), summary in results.items():
         best = summary.table()[summary.layers.index(summary.best_layer)]
         axis = tuple(round(x, 3) for x in best["axis"])
-        periodic = f"{(summary.corrected_p_value < 0.05).sum()} of {len(summary.layers)}"
+        periodic = (
+            f"{sum(shape != 'none' for shape in summary.structure)} of {len(summary.layers)}"
+            if summary.structure
+            else ""
+        )
         tritones = int(((summary.turns_per_octave - 2).abs() < 0.2).sum())
-        extras = best["turns_per_octave"], best["corrected_p_value"], periodic, tritones
+        extras = best["turns_per_octave"], best["octave_strength"], periodic, tritones
         rows.append([name, sound, best["layer"], *(best[key] for key in PARAMETERS), axis, *extras])
     in_paper = [name for name in TABLE_2 if any(key[0] == name for key in results)]
     rows += [[name, "paper", *TABLE_2[name]] for name in in_paper]
-    headers = ["model", "sound", "layer", *PARAMETERS, "axis", "turns/octave", "corrected p", "periodic layers"]
+    headers = ["model", "sound", "layer", *PARAMETERS, "axis", "turns/octave", "octave strength", "periodic layers"]
     headers.append("layers with 2 ± 0.2 turns")
     print("Table 2: the best layer\n", tabulate(rows, headers, "github", floatfmt=".3f"), sep="\n")
     for k, field in enumerate(("pitch_correlation", "first_component_alignment")):

@@ -1,4 +1,4 @@
-"""Helicality: the fit, the tests of periodicity, transposition, and models' layers from notes."""
+"""Helicality: the fit, the octave, the tests of periodicity, transposition, and models' layers from notes."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from helix_peers import fourier_strengths, guided_score, helix, synthetic, triples
+from helix_peers import fourier_strengths, guided_score, helix, octave_dips, synthetic, triples
 
 from earmetrics import Helicality, functional, notes
 from earmetrics.helix.model import PRESETS
@@ -32,8 +32,8 @@ def on(bench, features):
     return torch.from_numpy(features).to(bench.device)
 
 
-def fed(bench, features):
-    metric = Helicality().to(bench.device)
+def fed(bench, features, **options):
+    metric = Helicality(**options).to(bench.device)
     metric.update(on(bench, features), notes.PITCHES)
     return metric
 
@@ -72,6 +72,20 @@ def fit_job(bench, count):
         paper = {"scale": 30 * count, "tolerance": math.inf, "is_authors": True}
         peers.append(Side("Optuna", lambda: np.log(optuna_score(features())), **paper))
     return Job(f"Helicality of {count} x 36 x 4800 features", ours, peers, 0.01, is_headline=count == PEER_LAYERS)
+
+
+def octave_job(bench, dim):
+    features = partial(layers_of, PEER_LAYERS, dim)
+    ours = Side("class", lambda: fed(bench, features(), score="octave").compute().item(), warm_up=features)
+    peer = Side("NumPy", lambda: octave_dips(features()).max())
+
+    def note(_seconds):
+        metric = fed(bench, features(), score="octave")
+        metric.compute_with_cache = False
+        alone = timed(Side("compute", lambda: metric.compute().item()))[0][0]
+        return f"`compute` alone takes {1000 * alone:.0f} ms; the limit is 50. The row includes `update`."
+
+    return Job(f"Octave strength of {PEER_LAYERS} x 36 x {dim} features", [ours], [peer], 1e-4, note=note)
 
 
 def p_values_beside_the_fit(bench):
@@ -185,7 +199,7 @@ def command_job(bench, takes=3):
 
     def ours():
         output = bench.folder()
-        options = "--device", bench.device, "--no-plots", "--output", output
+        options = "--device", bench.device, "--no-plots", "--no-controls", "--output", output
         bench.command("helicality", MODEL, "--notes", folder(), *options)
         return math.log(max(row["score"] for row in json.loads((output / "result.json").read_text())["layers"]))
 
@@ -199,6 +213,7 @@ def command_job(bench, takes=3):
 
 def jobs(bench):
     yield from (fit_job(bench, count) for count in (1, 72, 720))
+    yield from (octave_job(bench, dim) for dim in (1024, 4800))
     yield p_values_beside_the_fit(bench)
     yield from (periodicity_job(bench, count) for count in (72, 720))
     yield from (transposition_job(bench, frames) for frames in (10_000, 100_000))
