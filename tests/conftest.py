@@ -6,6 +6,8 @@ import pytest
 import torch
 
 matplotlib.use("Agg")
+# The tests' peers download through transformers, where a timeout of weeks overflows a system call.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 10**6))
 
 
 @pytest.fixture(autouse=True)

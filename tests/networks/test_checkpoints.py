@@ -193,3 +193,21 @@ def test_a_failed_download_keeps_its_cause(monkeypatch, cause):
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     with pytest.raises(WeightsError, match=cause):
         load("a/b")
+
+
+def test_an_endless_timeout_reaches_the_hubs_client_as_one_that_it_can_wait_for(monkeypatch, toy_speech):
+    import select
+
+    from huggingface_hub import constants
+
+    def download(*_, etag_timeout, **__):
+        poll = select.poll()
+        poll.register(file)
+        assert all(poll.poll(1000 * seconds) for seconds in (etag_timeout, constants.HF_HUB_ETAG_TIMEOUT))
+        return toy_speech
+
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 15 * 10**8)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    with open(__file__) as file:
+        assert checkpoints.from_hub("some/model") == toy_speech
+    assert constants.HF_HUB_ETAG_TIMEOUT == 15 * 10**8

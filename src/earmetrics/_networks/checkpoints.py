@@ -5,11 +5,12 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial, partialmethod
+from functools import partialmethod
 from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 from urllib.request import urlretrieve
 
 import numpy as np
@@ -26,6 +27,7 @@ _WEIGHT_FILES = (
     ("pytorch_model.bin", "pytorch_model-*-of-*.bin"),
 )
 _SETTINGS_FILES = ["config.json", "preprocessor_config.json", "processor_config.json"]
+_LONGEST_TIMEOUT = 10**6
 
 
 def local_weights(weights: str | os.PathLike | None) -> str | None:
@@ -60,9 +62,14 @@ def _weights_in(folder: Path) -> list[Path]:
 
 def from_hub(name: str, revision: str | None = None, sha256: str | None = None) -> Path:
     """The cached folder of a hub model's settings and weights."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
-    download = partial(snapshot_download, name, revision=revision, tqdm_class=_slow_bar())
+    # A timeout that is set as good as endless overflows the system call that the hub's client passes it to.
+    @mock.patch.object(constants, "HF_HUB_ETAG_TIMEOUT", min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT))
+    def download(**patterns: Any) -> Any:
+        timeout = constants.HF_HUB_ETAG_TIMEOUT
+        return snapshot_download(name, revision=revision, tqdm_class=_slow_bar(), etag_timeout=timeout, **patterns)
+
     try:
         # The settings come first, so that a download that is cut never leaves weights without them.
         folder = Path(download(allow_patterns=_SETTINGS_FILES))
