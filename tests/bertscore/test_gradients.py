@@ -74,6 +74,11 @@ def test_what_cannot_pass_a_gradient_raises(tmp_path):
         assert not AudioBERTScore(**options)(preds, target).requires_grad
 
 
+def test_equal_clips_get_tokens_of_their_own():
+    first, second = embed(noise(1, 160).repeat(2, 1), frames)
+    assert not torch.equal(first.add_(1), second)
+
+
 def test_embed_passes_gradients():
     audio = noise(160).requires_grad_()
     embed(audio, frames)[0].sum().backward()

@@ -292,6 +292,19 @@ def test_a_journal_that_is_cut_anywhere_resumes_to_the_same_file(monkeypatch):
         assert Path("s.json").read_bytes() == expected
 
 
+def test_a_resumed_run_can_be_interrupted_and_resumed_again(monkeypatch):
+    options = {"extractor": frames, "sample_rate": 16000, "metrics": ["kad"], "output": "s.csv", "resume": True}
+    Path("s.csv.journal").write_text('\n{"extractor": "fra')
+    results = []
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr("earmetrics.comparison.systems.summarise", lambda *_: sys.exit())
+            with pytest.raises(SystemExit):
+                compare("good", "ref", **options)
+        results.append(compare("good", "ref", **options))
+    assert results[0] == results[1]
+
+
 def test_two_runs_cannot_share_an_output():
     def second_run(*_):
         with pytest.raises(FileExistsError, match=r"Another run is writing s\.csv"):

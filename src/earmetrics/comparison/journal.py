@@ -61,7 +61,7 @@ def claimed(output: Path | None, overwrite: bool, resume: bool) -> Iterator[None
     except Timeout:
         raise FileExistsError(f"Another run is writing {output}. Wait for it, or choose another name.") from None
     try:
-        check_output(output, overwrite or (resume and _latest(output) == output))
+        check_output(output, overwrite or (resume and _latest(output) is not None))
         yield
     finally:
         with suppress(OSError):
@@ -105,6 +105,8 @@ class Journal:
             all_settings, entries = _read_journal(path) if self.path else _read_scores(path, suffix)
         except (csv.Error, LookupError, TypeError, ValueError) as error:
             raise self.refusal(f"it is not a file of scores ({error!r})") from error
+        if not all_settings:  # A journal that was killed in its first line cannot be appended to.
+            self.path = None
         for saved in all_settings:
             self.is_of_release |= "matching" not in saved
             if self.is_of_release and saved.get("extractor") == "cochlea":

@@ -55,7 +55,8 @@ def embed(
     for clips in embedder.read(zip(split_batch(audio, "audio", lengths, sample_rate)), device):
         found = embedder.tokens([embedder.unpadded([clip], device)[0] for clip in clips], device)
         check_finite_tokens(found, clips)
-        tokens += [own.values for own in found]
+        # Equal clips share their tokens, which the caller may write to.
+        tokens += torch.cat([own.values for own in found]).split([len(own.values) for own in found])
     return tokens
 
 
