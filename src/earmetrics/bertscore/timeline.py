@@ -43,13 +43,13 @@ class Timeline(Result):
         for (label, values), unordered in zip(sides.items(), self.any_order or (None, None), strict=True):
             time = torch.arange(len(values), dtype=torch.float32) * (self.step_seconds or 1)
             (line,) = ax.plot(time, values, label=label)
-            if unordered is not None and (unordered - values).max() > 0.01:
+            if unordered is not None and (unordered - values).mean() > 0.002:
                 shade = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
                 ax.fill_between(
                     time.numpy(), values.numpy(), unordered.numpy(), label="out of order or repeated", **shade
                 )
         ax.set(xlabel="Time (s)" if self.step_seconds else "Token", ylabel="Best cosine with the other clip")
-        ax.legend()
+        ax.legend(loc="lower left", fontsize="small")
         return figure, ax
 
 

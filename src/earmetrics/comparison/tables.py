@@ -68,7 +68,7 @@ def _parts(estimate: Estimate) -> tuple[str, str]:
     if math.isnan(estimate.value):
         return "", ""
     value, low, high = (f"{x:.{max(0, 4 - len(str(int(abs(estimate.value)))))}f}" for x in estimate)
-    return value, "" if math.isnan(estimate.high) or estimate.low == estimate.high else f"[{low}, {high}]"
+    return value, "" if math.isnan(estimate.high) or low == high else f"[{low}, {high}]"
 
 
 def _markdown(cell: Cell) -> str:
