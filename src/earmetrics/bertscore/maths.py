@@ -57,7 +57,7 @@ def bert_score(
     arithmetic: Arithmetic = "exact",
     matching: Matching | None = None,
 ) -> Scores:
-    """Score pairs of token sequences as in Kishi et al., "AudioBERTScore". Exact arithmetic is differentiable.
+    """Score pairs of token sequences as Kishi et al. do: see `AudioBERTScore`. Exact arithmetic is differentiable.
 
     Each token gets `lam * max + (1 - lam) * p-norm` of its cosines with the other side's tokens. Precision is the
     mean over generated tokens and recall the mean over reference tokens.

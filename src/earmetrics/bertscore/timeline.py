@@ -73,6 +73,10 @@ def similarity_timeline(
     """Return the similarity over time of one generated clip and its reference.
 
     The options are those of `AudioBERTScore`. The network runs on `device`, by default that of `preds`.
+
+    Raises:
+        ValueError: For a bad option or clip, which it names.
+        WeightsError: If the network cannot be downloaded or read.
     """
     options = ExtractorOptions(extractor, weights, dtype, score_padding)
     scorer = Scorer(options, Scoring(layer, p, lam, arithmetic, matching), sample_rate, cache_mb)

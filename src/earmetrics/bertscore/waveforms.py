@@ -31,10 +31,9 @@ def audio_bert_score(
     score_padding: bool | None = None,
     cache_mb: float = 512,
 ) -> Scores:
-    """Score each pair of generated and reference audio, on the device of `preds` (Kishi et al., "AudioBERTScore").
+    """Score each pair of generated and reference audio, on the device of `preds`, as `AudioBERTScore` does (Kishi et al.).
 
-    `1 - f1` is a loss: gradients reach audio that requires them, and never the network. An extractor that cannot pass
-    them raises.
+    Gradients reach audio that requires them, and never the network. An extractor that cannot pass them raises.
 
     The options are those of `AudioBERTScore`. The latest call's network and cache of references stay in memory for
     the next call, until `clear_cache`.

@@ -24,6 +24,8 @@ Tiles = Iterable[tuple[slice, slice, Tensor]]
 def kernel_distance(preds: Tensor, target: Tensor) -> Tensor:
     """100 times the unbiased squared MMD, with a Gaussian kernel as wide as the median distance within `target`.
 
+    It is that of Chung et al., "KAD: No More FAD! An Effective and Efficient Evaluation Metric for Audio Generation".
+
     Args:
         preds: (items, dim) embeddings, up to a million.
         target: Likewise, of any number.
@@ -31,6 +33,10 @@ def kernel_distance(preds: Tensor, target: Tensor) -> Tensor:
     Returns:
         A float32 scalar, without a gradient. Lower is closer. It is 0 on average for one distribution, so it can be
         negative.
+
+    Raises:
+        ValueError: For embeddings that are misshapen, too many or not finite.
+        NotEnoughDataError: If a side has fewer than two, or most references are equal.
 
     Examples:
         >>> points = torch.tensor([[0.0], [1.0]])

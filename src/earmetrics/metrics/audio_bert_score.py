@@ -20,7 +20,10 @@ from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, n
 
 
 class AudioBERTScore(EarMetric[AudioBERTScoreSummary]):
-    """How well generated audio matches its reference, by the similarity of their embeddings (Kishi et al.).
+    """How well generated audio matches its reference, by the similarity of their embeddings.
+
+    It is that of Kishi et al., "Automatic evaluation of environmental sound synthesis based on the similarity of
+    embedding sequences" (in Japanese). A bad option raises `ValueError`.
 
     Args:
         extractor: `"ast"`, `"cochlea"`, `"atst-frame"`, `"byol-a"`, the hub name or folder of a transformers audio

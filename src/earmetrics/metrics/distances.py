@@ -178,9 +178,10 @@ class AudioDistance(EarMetric[DistanceSummary]):
 
 
 class FrechetAudioDistance(AudioDistance):
-    """The Fréchet distance between Gaussians fitted to the embeddings of two sets of audio (Kilgour et al.).
+    """The Fréchet distance between Gaussians fitted to the embeddings of two sets of audio.
 
-    It takes the options of `AudioDistance`. With few clips it is biased upwards: see `summary().between_halves`.
+    It is that of Kilgour et al., "Fréchet Audio Distance: A Metric for Evaluating Music Enhancement Algorithms", and
+    takes the options of `AudioDistance`. With few clips it is biased upwards: see `summary().between_halves`.
 
     Examples:
         >>> metric = FrechetAudioDistance(lambda waveform: waveform[:, None, :1])
@@ -199,9 +200,10 @@ class FrechetAudioDistance(AudioDistance):
 
 
 class KernelAudioDistance(AudioDistance):
-    """100 times the unbiased squared MMD between the embeddings of two sets of audio (Chung et al.).
+    """100 times the unbiased squared MMD between the embeddings of two sets of audio.
 
-    It takes the options of `AudioDistance`. The Gaussian kernel is as wide as the median distance between references.
+    It is that of Chung et al., "KAD: No More FAD!", and takes the options of `AudioDistance`. The Gaussian kernel is
+    as wide as the median distance between references.
 
     Examples:
         >>> metric = KernelAudioDistance(lambda waveform: waveform[:, None, :1])
