@@ -67,7 +67,7 @@ class _FilterBank(NamedTuple):
 
     def apply(self, samples: Tensor) -> Tensor:
         periods = F.pad(samples, (self.reach, self.reach + self.taken)).unfold(-1, len(self.taps), self.taken)
-        return (periods @ self.taps).flatten(-2)
+        return (periods.contiguous() @ self.taps).flatten(-2)
 
 
 @lru_cache(maxsize=16)

@@ -37,8 +37,13 @@ def audio_among(files: Sequence[Path]) -> list[Path]:
 def find_audio(folder: Path) -> tuple[list[Path], list[Path]]:
     """The visible audio files under a folder, and the other files."""
     files, others = find_files(folder, AUDIO_SUFFIXES)
-    audio = audio_among([file for file in files if not _FADTK_COPY.search(file.relative_to(folder).as_posix())])
+    audio = audio_among([file for file in files if not _FADTK_COPY.search(name_under(folder, file))])
     return audio, sorted({*files, *others} - {*audio})
+
+
+def name_under(folder: Path, file: Path) -> str:
+    """What `relative_to` gives, ten times as fast."""
+    return "/".join(file.parts[len(folder.parts) :])
 
 
 def comparable(name: str) -> str:

@@ -108,7 +108,7 @@ def needed_powers(p: float, lam: float) -> list[float]:
 def unit_length(tokens: Tensor) -> Tensor:
     """Scale each token to length one. A zero token stays zero, so its cosines are 0."""
     # Dividing by the largest entry first keeps the squares within float32's range.
-    largest = tokens.detach().abs().amax(-1, keepdim=True)
+    largest = tokens.detach().amax(-1, keepdim=True).maximum(-tokens.detach().amin(-1, keepdim=True))
     return F.normalize(tokens / largest.masked_fill(largest == 0, 1), dim=-1, eps=0.5)
 
 

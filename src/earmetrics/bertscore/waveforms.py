@@ -31,7 +31,7 @@ def audio_bert_score(
     score_padding: bool | None = None,
     cache_mb: float = 512,
 ) -> Scores:
-    """Score each pair of generated and reference audio, on the device of `preds`, as `AudioBERTScore` does (Kishi et al.).
+    """Score each pair of generated and reference audio, on the device of `preds` (Kishi et al.).
 
     Gradients reach audio that requires them, and never the network. An extractor that cannot pass them raises.
 

@@ -11,6 +11,7 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from earmetrics._audio.batches import NamedClip
@@ -119,17 +120,21 @@ class Measurer:
         ]
         tokens = self.embedder.tokens(heard, self.device, (clip for clip in heard if clip.label in self.recurring))
         paired, alone = tokens[: 2 * len(pairs)], tokens[2 * len(pairs) :]
-        scores: Any = self.scorer.score(list(batched(paired, 2, strict=True)), self.device).cpu() if pairs else []
+        scores: Any = (
+            self.scorer.score(list(batched(paired, 2, strict=True)), self.device).numpy(force=True) if pairs else []
+        )
         entries: Entries = {}
-        for key, row in zip(pairs + means, [*scores, *(means_of(alone).cpu() if means else [])], strict=True):
-            if not row.isfinite().all():
+        for key, row in zip(
+            pairs + means, [*scores, *(means_of(alone).numpy(force=True) if means else [])], strict=True
+        ):
+            if not np.isfinite(row).all():
                 problems.append(str(overflow_error(*key[1:])))
                 continue
             own = [clips[file] for file in key[1:]]
             entries[key] = {"sha256": [self.digests[file] for file in key[1:]]}
             if key[0] == "mean":
                 entries[key] |= {
-                    "mean": base64.b64encode(row.numpy().tobytes()).decode(),
+                    "mean": base64.b64encode(row.tobytes()).decode(),
                     "samples": own[0].digest.hex(),
                 }
             else:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from earmetrics._utils.files import comparable, find_audio
+from earmetrics._utils.files import comparable, find_audio, name_under
 from earmetrics._utils.tables import AudioFinder, read_table
 
 Location = str | os.PathLike
@@ -84,7 +84,7 @@ def _by_name(folder: Path, files: list[Path], spelt_as: Mapping[str, str] = {}) 
     for name in spelt_as:
         spellings[name.casefold()].append(name)
     for file in files:
-        name = comparable(file.relative_to(folder).with_suffix("").as_posix())
+        name = comparable(name_under(folder, file).removesuffix(file.suffix))
         alike = spellings[name.casefold()]
         named[alike[0] if len(alike) == 1 else name].append(str(file))
     twins = [f"{' and '.join(paths)} have one name, so none is paired" for paths in named.values() if paths[1:]]

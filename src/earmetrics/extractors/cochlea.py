@@ -124,7 +124,7 @@ class Cochlea(Extractor):
         # The level is divided out later. Doing so roughly now keeps very quiet clips within float32's range.
         taper = self.taper / clips.detach().abs().amax((1, 2), keepdim=True).clamp(min=_TINY)[..., None]
         framed = F.pad(clips, (_FRAME // 2, _FRAME // 2)).unfold(2, _FRAME, _HOP)
-        parts = framed.split(max(1, budget(self.device) // (8 * _FRAME * len(clips) * clips.shape[1] ** 2)), 2)
+        parts = framed.split(max(1, budget(self.device) // (8 * _FRAME * clips.shape[:2].numel())), 2)
         found = torch.cat([self._filtered(part * taper) for part in parts], 1)
         found = found * is_real(frames, found.shape[1], self.device)[..., None]
         after = _TOKEN_FRAMES + -(found.shape[1] + _TOKEN_FRAMES + 1) % _TOKENS_AT_ONCE
@@ -133,14 +133,14 @@ class Cochlea(Extractor):
         return Energies(bands, evened, classes, ears)
 
     def _filtered(self, frames: Tensor) -> Tensor:
-        spectra = torch.fft.rfft(frames)
+        spectra, ears = torch.fft.rfft(frames), []
         if frames.shape[1] == 2:
             left, right = spectra.unbind(1)
-            spectra = torch.stack([left, right, left - right, left.add(right, alpha=1j)], 1)
+            ears = [linear(power_of(torch.add(left, right, alpha=turn)), self.energy_filters) for turn in (-1, 1j)]
         power = power_of(spectra)
         energies = linear(power, self.energy_filters)
-        ears = energies[..., :_BANDS].unbind(1) if frames.shape[1] == 2 else ()
-        energy, power = (x[:, :2].mean(1) if ears else x[:, 0] for x in (energies, power))
+        ears = [x[..., :_BANDS] for x in (*energies.unbind(1), *ears)] if ears else []
+        energy, power = (x[:, 0].lerp(x[:, 1], 0.5) if ears else x[:, 0] for x in (energies, power))
         return torch.cat([energy, linear(power.add_(_TINY).sqrt_(), self.magnitude_filters).square(), *ears], 2)
 
     def tokens(self, energies: Energies, frames: Sequence[int]) -> Tokens:
