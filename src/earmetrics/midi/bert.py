@@ -16,6 +16,7 @@ from earmetrics.midi.vocabulary import VOCABULARY
 
 _EPS = 1e-12
 _CPU_SCORES = 2**19
+_BANDS = 4
 
 
 class BertSize(NamedTuple):
@@ -41,14 +42,13 @@ class RelativeAttention(nn.Module):
 
     def __init__(self, size: BertSize) -> None:
         super().__init__()
-        self.heads, self.window = size.heads, size.window
+        self.heads, self.window, self.dropout = size.heads, size.window, size.dropout
         self.qkv, self.output = nn.Linear(size.width, 3 * size.width), nn.Linear(size.width, size.width)
         self.distances = nn.Embedding(2 * size.window - 1, size.width // size.heads)
-        self.dropout = nn.Dropout(size.dropout)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         steps, qkv = x.shape[1], self.qkv(x).unflatten(2, (3, self.heads, -1))
-        table = self.distances.weight[self.window - steps : self.window + steps - 1]
+        table = self.distances.weight[self.window - steps : self.window + steps - 1] * qkv.shape[-1] ** -0.5
         # On a CPU, scores that fit the cache are faster than one large tensor of them.
         together = max(1, _CPU_SCORES // (self.heads * steps**2)) if x.is_cpu else len(x)
         parts = [self._attend(*part, table) for part in zip(qkv.split(together), real.split(together), strict=True)]
@@ -56,22 +56,27 @@ class RelativeAttention(nn.Module):
 
     def _attend(self, qkv: Tensor, real: Tensor, table: Tensor) -> Tensor:
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
-        scale = query.shape[-1] ** -0.5
-        query = query * scale
-        scores = query @ key.mT
-        scores += _by_distance(query, table.flip(0))
-        scores += _by_distance(key, table * scale).mT
-        scores += torch.where(real, 0.0, torch.finfo(scores.dtype).min / 2)[:, None, None]
-        return (self.dropout(scores.softmax(-1)) @ value).transpose(1, 2).flatten(2)
+        padding = torch.where(real, 0.0, torch.finfo(qkv.dtype).min / 2).to(qkv.dtype)
+        bias = _by_distance(query, table.flip(0)) + _by_distance(key, table).mT
+        bias += padding[:, None, None]
+        attended = F.scaled_dot_product_attention(query, key, value, bias, self.dropout if self.training else 0.0)
+        return attended.transpose(1, 2).flatten(2)
 
 
 def _by_distance(vectors: Tensor, table: Tensor) -> Tensor:
     """`result[..., i, j] = vectors[..., i, :] . table[steps - 1 + j - i]`."""
-    steps = vectors.shape[-2]
-    products = vectors @ F.pad(table, (0, 0, 0, 1)).T
-    # Reading rows of 2n as rows of 2n - 1 shifts each one by a step, with no index tensor.
-    shifted = products.flatten(-2)[..., steps - 1 : steps - 1 + steps * (2 * steps - 1)]
-    return shifted.unflatten(-1, (steps, -1))[..., :steps]
+    batch, heads, steps, _ = vectors.shape
+    # A band of rows meets only `steps + rows` of the table's distances, so bands save most of the unused products.
+    rows = (steps + _BANDS - 1) // _BANDS
+    spare, reach = _BANDS * rows - steps, steps + rows
+    distances = F.pad(table, (0, 0, spare, 1)).unfold(0, reach, rows).flip(0)
+    bands = F.pad(vectors, (0, 0, 0, spare)).unflatten(2, (_BANDS, rows)).movedim(2, 0)
+    products = bands.flatten(1, 3) @ distances
+    # Reading rows of n as rows of n - 1 shifts each one by a step, with no index tensor.
+    strides = (heads * rows * reach, rows * reach, batch * heads * rows * reach, reach - 1, 1)
+    shifted = products.as_strided((batch, heads, _BANDS, rows, steps), strides, rows - 1)
+    result = shifted.flatten(2, 3)
+    return result[:, :, :steps] if spare else result
 
 
 class Block(nn.Module):
