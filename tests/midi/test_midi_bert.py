@@ -24,18 +24,46 @@ def test_the_papers_size():
     assert ours + (30522 + 512 + 768 + 1 + 2) * 768 == 111_235_504
 
 
-@pytest.mark.parametrize("steps", [1, 5, 12])
-def test_attention_is_relative_key_query(steps):
+def attention_by_definition(attention, x, real):
+    q, k, v = attention.qkv(x).unflatten(2, (3, 2, 8)).unbind(2)
+    places = torch.arange(x.shape[1])
+    r = attention.distances.weight[places[:, None] - places + 11]
+    terms = ("bihd,bjhd->bhij", q, k), ("bihd,ijd->bhij", q, r), ("bjhd,ijd->bhij", k, r)
+    scores = sum(torch.einsum(*term) for term in terms) / 8**0.5
+    weights = scores.masked_fill(~real[:, None, None], -torch.inf).softmax(3)
+    return attention.output(torch.einsum("bhij,bjhd->bihd", weights, v).flatten(2))
+
+
+@pytest.mark.parametrize("steps", range(1, 13))
+def test_attention_and_its_gradients_are_relative_key_query(steps):
     torch.manual_seed(0)
-    attention, x = RelativeAttention(TINY), torch.randn(1, steps, 16)
-    q, k, v = attention.qkv(x[0]).view(steps, 3, 2, 8).unbind(1)
-    scores = torch.empty(2, steps, steps)
-    for i in range(steps):
-        for j in range(steps):
-            r = attention.distances.weight[i - j + 11]
-            scores[:, i, j] = (q[i] * k[j] + q[i] * r + k[j] * r).sum(1) / 8**0.5
-    expected = attention.output(torch.einsum("hij,jhd->ihd", scores.softmax(2), v).flatten(1))
-    torch.testing.assert_close(attention(x, torch.ones(1, steps, dtype=torch.bool))[0], expected)
+    attention, x = RelativeAttention(TINY), torch.randn(3, steps, 16, requires_grad=True)
+    real = torch.arange(steps) <= torch.tensor([[steps], [steps // 2], [0]])
+    ours, expected = attention(x, real), attention_by_definition(attention, x, real)
+    torch.testing.assert_close(ours, expected)
+    gradients = (torch.autograd.grad(y.sin().sum(), [x, *attention.parameters()]) for y in (ours, expected))
+    torch.testing.assert_close(*gradients)
+    with torch.no_grad():  # torch then takes another kernel.
+        torch.testing.assert_close(attention(x, real), expected)
+
+
+def test_attention_drops_out_only_in_training():
+    torch.manual_seed(0)
+    attention, x = RelativeAttention(TINY._replace(dropout=0.5)), torch.randn(1, 9, 16)
+    real = torch.ones(1, 9, dtype=torch.bool)
+    expected = attention_by_definition(attention, x, real)
+    assert (attention(x, real) - expected).abs().max() > 0.1
+    torch.testing.assert_close(attention.eval()(x, real), expected)
+
+
+def test_the_encoder_compiles_as_one_graph_for_any_length():
+    torch.manual_seed(0)
+    bert = midi.MidiBert(TINY._replace(layers=1))
+    compiled = torch.compile(bert, fullgraph=True, dynamic=True, backend="eager")
+    compiled(random_ids(2, 11, 1))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for ids in (random_ids(3, 10, 1), random_ids(5, 7, 1)):
+            torch.testing.assert_close(compiled(ids), bert(ids))
 
 
 @pytest.mark.parametrize("notes_per_step", [1, 4])

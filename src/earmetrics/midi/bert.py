@@ -49,8 +49,10 @@ class RelativeAttention(nn.Module):
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         steps, qkv = x.shape[1], self.qkv(x).unflatten(2, (3, self.heads, -1))
         table = self.distances.weight[self.window - steps : self.window + steps - 1] * qkv.shape[-1] ** -0.5
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return self.output(self._attend(qkv, real, table))
         # On a CPU, scores that fit the cache are faster than one large tensor of them.
-        together = max(1, _CPU_SCORES // (self.heads * steps**2)) if x.is_cpu else len(x)
+        together = max(1, _CPU_SCORES // (self.heads * steps**2))
         parts = [self._attend(*part, table) for part in zip(qkv.split(together), real.split(together), strict=True)]
         return self.output(torch.cat(parts))
 
@@ -69,14 +71,14 @@ def _by_distance(vectors: Tensor, table: Tensor) -> Tensor:
     # A band of rows meets only `steps + rows` of the table's distances, so bands save most of the unused products.
     rows = (steps + _BANDS - 1) // _BANDS
     spare, reach = _BANDS * rows - steps, steps + rows
-    distances = F.pad(table, (0, 0, spare, 1)).unfold(0, reach, rows).flip(0)
+    starts = rows * torch.arange(_BANDS - 1, -1, -1, device=table.device)
+    distances = F.pad(table, (0, 0, spare, 1))[starts[:, None] + torch.arange(reach, device=table.device)]
     bands = F.pad(vectors, (0, 0, 0, spare)).unflatten(2, (_BANDS, rows)).movedim(2, 0)
-    products = bands.flatten(1, 3) @ distances
+    products = bands.flatten(1, 3) @ distances.mT
     # Reading rows of n as rows of n - 1 shifts each one by a step, with no index tensor.
     strides = (heads * rows * reach, rows * reach, batch * heads * rows * reach, reach - 1, 1)
     shifted = products.as_strided((batch, heads, _BANDS, rows, steps), strides, rows - 1)
-    result = shifted.flatten(2, 3)
-    return result[:, :, :steps] if spare else result
+    return shifted.flatten(2, 3)[:, :, :steps]
 
 
 class Block(nn.Module):
