@@ -1,7 +1,8 @@
-"""Where the benchmarks find real data. docs/reproducing.md gives the sources and the layout."""
+"""Where the benchmarks find real data and weights, and what they say when those are missing."""
 
 import json
 import os
+import textwrap
 from pathlib import Path
 
 NOTES_PER_STEP = {"cp": 1, "measure": 4}
@@ -26,3 +27,25 @@ def midibert_split(data, corpus, part):
     if corpus == "emopia":
         return [data / "emopia" / name for name in names], [int(name[1]) - 1 for name in names]
     return [data / "pop909" / Path(name).stem / name for name in names], None
+
+
+def missing_files(files, source):
+    """A line on those of `files` that are absent, or none."""
+    absent = [file for file in files if not file.exists()]
+    others = f" and {len(absent) - 1} more files" if len(absent) > 1 else ""
+    return [f"{absent[0]}{others}: from {source}"] if absent else []
+
+
+def missing_weights(name, make_metric):
+    """A line on why the metric's network does not load, or none. Weights that can be downloaded are."""
+    try:
+        make_metric().provenance()
+    except (OSError, ValueError, ImportError) as error:
+        cause = textwrap.shorten(str(error), 200)
+        return [f"the weights of {name}: give a local copy as {name}=PATH, or leave {name} out. {cause}"]
+    return []
+
+
+def stop_if_missing(lines):
+    if lines:
+        raise SystemExit("\n  ".join(["Missing (docs/reproducing.md gives the sources):", *lines]))
