@@ -1,14 +1,16 @@
-"""AudioBERTScore and other metrics against listeners: the tables of Kishi et al.."""
+"""AudioBERTScore and other metrics against listeners: the tables of Kishi et al."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from baselines import BASELINES, at_rate, attempt, run_baseline
-from rated_sets import PAPER_PAIRS, READERS
+from corpora import missing_weights, stop_if_missing
+from rated_sets import SETS, missing_from_set, read_set
 from tabulate import tabulate
 
-from earmetrics import calibrate
+from earmetrics import AudioBERTScore, calibrate
 from earmetrics._utils.statistics import pearson, spearman
 from earmetrics.bertscore.calibration.sweep import Setting
 
@@ -93,15 +95,19 @@ def paper_table(paper, rated, extractors, baselines, device):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", choices=READERS)
+    parser.add_argument("set", choices=SETS)
     parser.add_argument("root", type=Path, help="the set's folder")
     parser.add_argument("--extractors", nargs="+", default=["ast", "atst-frame", "byol-a"], metavar="NAME[=WEIGHTS]")
     parser.add_argument("--baselines", nargs="*", choices=BASELINES, default=list(BASELINES)[:5])
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args(argv)
-    rated = READERS[arguments.set](arguments.root)
     extractors = {name: weights or None for name, _, weights in (text.partition("=") for text in arguments.extractors)}
-    print(f"{len(rated.generated)} pairs; the paper has {PAPER_PAIRS[arguments.set]}")
+    missing = missing_from_set(arguments.set, arguments.root)
+    for name, weights in extractors.items():
+        missing += missing_weights(name, partial(AudioBERTScore, name, weights=weights))
+    stop_if_missing(missing)
+    rated = read_set(arguments.set, arguments.root)
+    print(f"{len(rated.generated)} pairs; the paper has {SETS[arguments.set].pairs}")
     paper_table(PAPER[arguments.set], rated, extractors, arguments.baselines, arguments.device)
 
 

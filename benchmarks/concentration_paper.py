@@ -1,10 +1,11 @@
 """The speaker experiment of Okabe, Tanaka and Hariyama on FSDD, for any tokenizers and both encodings."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from corpora import add_data_option
+from corpora import add_data_option, missing_weights, stop_if_missing
 from tabulate import tabulate
 from tqdm import trange
 
@@ -31,18 +32,26 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tokenizers", nargs="*", default=["kmeans"], metavar="TOKENIZER[=WEIGHTS]")
     add_data_option(parser)
-    parser.add_argument("--permutations", type=int, default=99)
+    parser.add_argument("--permutations", type=int, default=19)
     parser.add_argument("--subsets", type=int, nargs="*", default=[120, 600], help="sizes of random subsets")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--output", type=Path, default=Path("results/concentration-paper"))
     arguments = parser.parse_args(argv)
+    folder = arguments.data / "fsdd/recordings"
+    files = sorted(folder.glob("*.wav"))
+    tokenizers = {
+        name: {"tokenizer": name, "sample_rate": 8000, "weights": weights or None}
+        for name, _, weights in (given.partition("=") for given in arguments.tokenizers)
+    }
+    missing = [] if files else [f"{folder / '*.wav'}: from Jakobovski/free-spoken-digit-dataset"]
+    for name, options in tokenizers.items():
+        missing += missing_weights(name, partial(TokenConcentration, **options))
+    stop_if_missing(missing)
     arguments.output.mkdir(parents=True, exist_ok=True)
-    files = sorted((arguments.data / "fsdd/recordings").glob("*.wav"))
     shuffled = np.random.default_rng(0).permutation(files).tolist()
     subsets = [shuffled[:size] for size in arguments.subsets if size < len(files)]
     rows = []
-    for name, _, weights in (given.partition("=") for given in arguments.tokenizers):
-        options = {"tokenizer": name, "sample_rate": 8000, "weights": weights or None}
+    for name, options in tokenizers.items():
         for clips in (*subsets, files):
             summary = summarise(clips, arguments.device, arguments.permutations, **options)
             rows.append(row(name, "onehot", summary))

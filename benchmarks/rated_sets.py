@@ -4,8 +4,24 @@ import csv
 from typing import NamedTuple
 
 import numpy as np
+from corpora import missing_files
 
 LOWEST_REFERENCE_RELEVANCE = 3.5
+
+
+class Published(NamedTuple):
+    """Where a set's table and audio lie in its folder, where to get it, and how many pairs the paper has."""
+
+    table: str
+    audio: str
+    source: str
+    pairs: int
+
+
+SETS = {
+    "pam": Published("human_eval/audio/scores.csv", "human_eval/audio", "Zenodo record 10737388", 332),
+    "clotho": Published("clotho_ovl_rel_test_set.csv", "wave_all_16k", "lourson1091/audiobertscore", 324),
+}
 
 
 class RatedSet(NamedTuple):
@@ -38,14 +54,16 @@ def text_to_audio_set(table, audio):
     )
 
 
-def pam(root):
-    """`root` holds human_eval/."""
-    return text_to_audio_set(root / "human_eval/audio/scores.csv", root / "human_eval/audio")
+def read_set(name, root):
+    layout = SETS[name]
+    return text_to_audio_set(root / layout.table, root / layout.audio)
 
 
-def clotho(root):
-    return text_to_audio_set(root / "clotho_ovl_rel_test_set.csv", root / "wave_all_16k")
-
-
-READERS = {"pam": pam, "clotho": clotho}
-PAPER_PAIRS = {"pam": 332, "clotho": 324}
+def missing_from_set(name, root):
+    layout = SETS[name]
+    if absent := [
+        line for path in (layout.table, layout.audio) for line in missing_files([root / path], layout.source)
+    ]:
+        return absent
+    rated = read_set(name, root)
+    return missing_files(dict.fromkeys(rated.generated + rated.references), layout.source)

@@ -22,6 +22,7 @@ from toys import save_musicgen
 
 from earmetrics import read_ratings
 from earmetrics.functional import audio_bert_score
+from earmetrics.midi.bert import SIZES, BertSize
 
 
 def write(path, samples, rate=16000):
@@ -47,7 +48,7 @@ def test_text_to_audio_sets(name, tmp_path, toy_speech, capsys, monkeypatch):
             file, relevance = f"clip.{k}{'.wav' * (name == 'clotho')}", 4 - level + k / 10 if level else own_relevance
             lines.append(f'{file},{system},"a dog, barking",{5 - level},{relevance}')
     (audio / "scores.csv" if name == "pam" else tmp_path / "clotho_ovl_rel_test_set.csv").write_text("\n".join(lines))
-    rated = rated_sets.READERS[name](tmp_path)
+    rated = rated_sets.read_set(name, tmp_path)
     assert [file.name for file in rated.references[::2]] == ["clip.0.wav", "clip.2.wav", "clip.3.wav"]
     assert (rated.systems, rated.texts[0]) == (["AudioGen", "tangoflux"] * 3, "a dog, barking")
 
@@ -55,9 +56,8 @@ def test_text_to_audio_sets(name, tmp_path, toy_speech, capsys, monkeypatch):
         baselines.BASELINES, "Louder", lambda rated: [np.std(clip) for clip, _ in baselines.pairs(rated)]
     )
     monkeypatch.setitem(baselines.BASELINES, "PAM", lambda _: __import__("absent_library"))
-    audio_bert_score_paper.main(
-        [name, str(tmp_path), "--extractors", str(toy_speech), "byol-a", "--baselines", "Louder", "PAM"]
-    )
+    command = [name, str(tmp_path), "--baselines", "Louder", "PAM", "--extractors", str(toy_speech)]
+    audio_bert_score_paper.main(command)
     output = capsys.readouterr().out
     expected = pearsonr(
         audio_bert_score(rated.generated, rated.references, extractor=toy_speech).f1, rated.ratings["OVL"]
@@ -65,7 +65,10 @@ def test_text_to_audio_sets(name, tmp_path, toy_speech, capsys, monkeypatch):
     assert [float(cell.split()[0]) for cell in row_of(output, "layer 3")[:2]] == pytest.approx([expected] * 2, abs=2e-3)
     assert "not run: ModuleNotFoundError" in row_of(output, "| PAM")[0]
     assert float(row_of(output, "Louder")[0].split()[0]) < -0.9
-    assert "licence" in row_of(output, "byol-a")[0]
+
+    rated.generated[1].unlink()
+    with pytest.raises(SystemExit, match=r"clip\.0\.wav: from .*\n.*byol-a=PATH.*licence"):
+        audio_bert_score_paper.main([*command, "byol-a"])
 
 
 def test_the_listening_benchmark(data, tmp_path, capsys):
@@ -97,6 +100,25 @@ def test_helicality_tables(tmp_path, capsys):
     assert len(list(tmp_path.glob("figure*.png"))) == 3
 
 
+@pytest.mark.parametrize(
+    ("script", "command", "message"),
+    [
+        (audio_bert_score_paper, "pam . --extractors ast", r"(?s)scores\.csv: from Zenodo.*ast=PATH.*refused"),
+        (concentration_paper, "--data . kmeans titok-b64", r"(?s)\*\.wav: from Jakobovski.*titok-b64=PATH.*refused"),
+        (measure_paper, "--data .", r"midibert-splits\.json: from"),
+    ],
+)
+def test_a_script_names_all_that_is_missing_before_any_work(script, command, message, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("refused")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(SystemExit, match=message):
+        script.main(command.split())
+    assert not list(tmp_path.iterdir())
+
+
 def test_speaker_experiment(tmp_path, capsys):
     for k in range(100):
         clip = noise(2000, seed=k)
@@ -105,7 +127,10 @@ def test_speaker_experiment(tmp_path, capsys):
     assert float(row_of(capsys.readouterr().out, "onehot")[-1]) == 1
 
 
-def test_measure_table_resumes(tmp_path, capsys):
+@pytest.fixture
+def measure_command(tmp_path, monkeypatch):
+    tiny = BertSize(width=16, layers=1, heads=1, feed_forward=16, embedding=4, dropout=0.1)
+    monkeypatch.setitem(SIZES, "small", tiny)
     names = {"pop909": ["001.mid"], "pianist8": ["Bethel/a.mid", "Yiruma/b.mid"], "emopia": ["Q1_a.mid", "Q4_b.mid"]}
     (tmp_path / "midibert-splits.json").write_text(
         json.dumps({c: dict.fromkeys(("train", "valid", "test"), n) for c, n in names.items()})
@@ -114,13 +139,43 @@ def test_measure_table_resumes(tmp_path, capsys):
         for seed, name in enumerate(names[corpus]):
             (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
             random_score(seed, 600).dump_midi(tmp_path / folder / name)
-    command = ["--data", str(tmp_path), "--output", str(tmp_path / "out"), "--device", "cpu", "--quiet", "--epochs"]
-    measure_paper.main([*command, "1"])
-    assert row_of(capsys.readouterr().out, "emotion, test windows")[:2] == ["4", "2"]
-    stage = tmp_path / "out/small/cp/pretraining"
-    (stage / "result.json").unlink()
-    before = torch.load(stage / "last.ckpt", weights_only=True)
-    measure_paper.main([*command, "2"])
-    after = torch.load(stage / "last.ckpt", weights_only=True)
-    assert after["global_step"] == 2 * before["global_step"]
-    assert torch.load(tmp_path / "out/small/measure/pretraining/last.ckpt", weights_only=True)["epoch"] == 0
+    monkeypatch.chdir(tmp_path)
+    return "--data . --device cpu --epochs 2 1 --seeds 2 --batch-size 3".split()
+
+
+def test_a_measure_run_in_pieces_equals_an_unbroken_one(measure_command, capsys):
+    measure_paper.main([*measure_command, "--output", "whole"])
+    whole = capsys.readouterr().out
+    assert row_of(whole, "emotion, test windows")[:2] == ["4", "2"]
+    assert re.fullmatch(r"[\d.]+ \[[\d.]+, [\d.]+\]", row_of(whole, "composer accuracy")[0])
+    for step in range(1, 5):  # Past the end of the first epoch.
+        measure_paper.main([*measure_command, "--output", "pieces", "--minutes", "0"])
+        assert f"Stopped at step {step} of 6" in capsys.readouterr().out
+    measure_paper.main([*measure_command, "--output", "pieces"])
+    resumed = capsys.readouterr().out
+    for label in ("composer accuracy", "emotion accuracy", "real notes"):
+        assert row_of(resumed, label) == row_of(whole, label)
+    results = (torch.load(f"{run}/small/cp/masked/result.pt", weights_only=True) for run in ("whole", "pieces"))
+    torch.testing.assert_close(*(result["weights"] for result in results), rtol=0, atol=0)
+    with pytest.raises(SystemExit, match="another --output"):
+        measure_paper.main([*measure_command, "--output", "pieces", "--precision", "bfloat16"])
+
+
+def test_the_measure_scripts_precision_reaches_the_model(measure_command):
+    def first_step(precision):
+        measure_paper.main([*measure_command, "--output", precision, "--precision", precision, "--minutes", "0"])
+        saved = torch.load(f"{precision}/small/cp/masked/checkpoint.pt", weights_only=True)
+        return torch.cat([state["exp_avg"].flatten() for state in saved["optimizer"]["state"].values()])
+
+    single, half = first_step("float32"), first_step("bfloat16")
+    assert 1e-4 < (half - single).norm() / single.norm() < 0.1
+
+
+def test_the_interval_over_seeds():
+    # With two degrees of freedom, Student's quantile has the closed form 0.95 * sqrt(2 / (1 - 0.95 ** 2)) = 4.303.
+    margin = 4.303 * 0.02 / 3**0.5
+    assert measure_paper.seed_interval([0.48, 0.5, 0.52]) == pytest.approx([0.5 - margin, 0.5 + margin], abs=1e-5)
+    trials = np.random.default_rng(0).normal(0.5, 0.01, (400, 3))
+    low, high = np.array(list(map(measure_paper.seed_interval, trials))).T
+    assert ((low < 0.5) & (0.5 < high)).mean() == pytest.approx(0.95, abs=0.03)
+    assert (high < 0.6).mean() > 0.99
