@@ -14,8 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from earmetrics import TokenConcentration
 from earmetrics.checks import NotEnoughDataError
-from earmetrics.concentration.attribution import OneHot, Ordinal
-from earmetrics.concentration.solver import OneVsRest
+from earmetrics.concentration.attribution import OneHot, OneVsRest, Ordinal
 from earmetrics.functional import token_concentration
 
 

@@ -1,15 +1,19 @@
 """TokenConcentration: the share of a classifier's evidence that lies in a few token positions."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from earmetrics.concentration.labelled import LabelledTokens
-from earmetrics.concentration.labels import checked_labels
-from earmetrics.concentration.options import ConcentrationOptions, Encoding, Evidence
-from earmetrics.concentration.token_grids import token_grids
+from earmetrics.checks import NotEnoughDataError
+from earmetrics.concentration.attribution import Attribution, Classifier, OneHot, Ordinal, Rows
+from earmetrics.concentration.held_out import NOTHING_LEARNT, HeldOut, assign_folds, fold_evidence, share_held_out
+from earmetrics.concentration.inputs import ConcentrationOptions, Encoding, Evidence, checked_labels, token_grids
+
+_ACCURACY_FOLD = 1  # Fold 0 is the largest, and in a small class would leave the least to train on.
 
 
 def token_concentration(
@@ -58,3 +62,72 @@ def token_concentration(
     grids = token_grids(tokens, lengths, options)
     clips = LabelledTokens(grids.flatten(1).numpy(force=True), checked_labels(labels, len(grids)), options)
     return torch.tensor(clips.concentration(), dtype=torch.float32, device=grids.device)
+
+
+class CrossValidation(NamedTuple):
+    """The accuracies are of one fold, and NaN if no class has two clips."""
+
+    held_out: HeldOut
+    accuracy: float
+    majority_accuracy: float
+
+
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    """A number for each integer row, to sort rows by their content."""
+    return np.einsum("ij,j->i", rows, np.random.default_rng(0).integers(2**63, size=rows.shape[1]))
+
+
+def cumulative_share(importance: np.ndarray) -> np.ndarray:
+    """The share held by the top 1, 2, ... positions, for (positions, classes) mean |SHAP|."""
+    totals = np.sort(importance.sum(1))[::-1].cumsum()
+    if totals[-1] < 1e-12:
+        raise NotEnoughDataError("The tokens do not affect the classifier at all, so they have no shares.")
+    return totals / totals[-1]
+
+
+class LabelledTokens:
+    """Clips in an order that depends only on their content, and what can be measured on them."""
+
+    def __init__(self, ids: np.ndarray, labels: np.ndarray, options: ConcentrationOptions) -> None:
+        self.options, self.top_k = options, options.top_of(ids.shape[1])
+        self.classes, numbered = np.unique(labels, return_inverse=True)
+        if len(self.classes) < 2:
+            raise NotEnoughDataError(f"A classifier needs two classes, but the labels are {self.classes.tolist()}.")
+        onehot = OneHot(ids)
+        # The ids themselves only break ties, so relabelling the codebook keeps the order, and so the held-out clips.
+        order = np.lexsort([row_hashes(ids), row_hashes(onehot.counts[onehot.cells]), numbered])
+        self.tokens, self.labels, onehot.cells = ids[order], numbered[order], onehot.cells[order]
+        self.design = onehot if options.encoding == "onehot" else Ordinal(self.tokens)
+
+    def _fit(self, labels: np.ndarray, rows: Rows = slice(None)) -> Classifier:
+        return Classifier(self.options.classifier, self.design, labels, rows, int(self.options.seed))
+
+    def attribution(self) -> Attribution:
+        return self._fit(self.labels).explain()
+
+    def concentration(self) -> float:
+        if self.options.evidence == "paper":
+            return float(cumulative_share(self._fit(self.labels).importance())[self.top_k - 1])
+        share = self.cross_validate().held_out.share.value
+        if np.isnan(share):
+            warnings.warn(f"TokenConcentration is NaN: {NOTHING_LEARNT}", stacklevel=3)
+        return share
+
+    def cross_validate(self) -> CrossValidation:
+        folds = assign_folds(self.labels, self.options.seed)
+        evidence, accuracy, majority_accuracy = [], np.nan, np.nan
+        for fold in range(folds.max() + 1):
+            held = np.flatnonzero(folds == fold)
+            classifier, truth = self._fit(self.labels, folds != fold), self.labels[held]
+            evidence.append(fold_evidence(classifier, held, truth))
+            if fold == _ACCURACY_FOLD:
+                accuracy = float((classifier.predict(held) == truth).mean())
+                majority_accuracy = float(np.bincount(truth).max() / len(held))
+        shape = self.tokens.shape[1], len(self.classes)
+        return CrossValidation(share_held_out(evidence, shape, self.top_k), accuracy, majority_accuracy)
+
+    def shuffled_curves(self, permutations: int) -> np.ndarray:
+        """(permutations, positions) cumulative shares with the labels shuffled."""
+        generator = np.random.default_rng(self.options.seed)
+        fits = (self._fit(generator.permutation(self.labels)) for _ in range(permutations))
+        return np.stack([cumulative_share(fit.importance()) for fit in fits])

@@ -14,9 +14,9 @@ from earmetrics._utils.statistics import tail_probability
 from earmetrics.checks import check_choice, check_integer
 from earmetrics.concentration import plots
 from earmetrics.concentration.attribution import Attribution
-from earmetrics.concentration.labelled import LabelledTokens, cumulative_share
+from earmetrics.concentration.inputs import EVIDENCE, Evidence
 from earmetrics.concentration.layout import Layout
-from earmetrics.concentration.options import EVIDENCE, Evidence
+from earmetrics.concentration.share import LabelledTokens, cumulative_share
 
 _TITLES = {"paper": "mean |SHAP|", "held-out": "held-out evidence"}
 

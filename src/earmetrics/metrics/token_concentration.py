@@ -12,12 +12,19 @@ from earmetrics._audio.batches import Audio, Lengths, split_batch
 from earmetrics._audio.clips import load_clips
 from earmetrics._networks.sharing import SharedNetwork
 from earmetrics.checks import check_integer
-from earmetrics.concentration.labelled import LabelledTokens
-from earmetrics.concentration.labels import checked_labels, pack_names, unpack_names
+from earmetrics.concentration.inputs import (
+    PAPER_TOP_K,
+    ConcentrationOptions,
+    Encoding,
+    Evidence,
+    checked_labels,
+    pack_names,
+    token_grids,
+    unpack_names,
+)
 from earmetrics.concentration.layout import Layout, codebook_layout
-from earmetrics.concentration.options import PAPER_TOP_K, ConcentrationOptions, Encoding, Evidence
+from earmetrics.concentration.share import LabelledTokens
 from earmetrics.concentration.summary import TokenConcentrationSummary, summarise_concentration
-from earmetrics.concentration.token_grids import token_grids
 from earmetrics.concentration.tokenizers.loading import TokenizerRecipe, tokenizer_recipe
 from earmetrics.metrics.base import CLAIMS, EarMetric, State
 from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, number_of, unknown_claims

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from earmetrics.concentration.labelled import row_hashes
+from earmetrics.concentration.share import row_hashes
 from earmetrics.concentration.tokenizers.images import SIDE, spectrogram_images
 
 _CODES, _GRID = 256, 8

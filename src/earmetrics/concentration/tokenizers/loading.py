@@ -15,8 +15,8 @@ from earmetrics._audio.limits import check_sample_rate
 from earmetrics._networks.checkpoints import DTYPES, from_hub, local_weights
 from earmetrics._utils.runtime import evaluating
 from earmetrics.checks import check_choice
+from earmetrics.concentration.inputs import clip_tokens
 from earmetrics.concentration.layout import Layout, halves_layout, spectrogram_layout
-from earmetrics.concentration.token_grids import clip_tokens
 from earmetrics.concentration.tokenizers.codec import CodecTokenizer, is_codec, load_codec
 from earmetrics.concentration.tokenizers.images import image_format
 from earmetrics.concentration.tokenizers.kmeans import (

@@ -1,18 +1,66 @@
-"""Every form in which users bring tokens, as one (clips, codebooks, time) tensor."""
+"""What TokenConcentration's function and class take: options, tokens in every form, and labels."""
 
+import json
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from earmetrics._utils.files import comparable
 from earmetrics._utils.runtime import as_integers
-from earmetrics.concentration.options import ConcentrationOptions
+from earmetrics.checks import check_choice, check_integer
+
+Encoding = Literal["onehot", "ordinal"]
+Evidence = Literal["paper", "held-out"]
+EVIDENCE = ("paper", "held-out")
+MAX_TIME_BINS = 10_000
+PAPER_TOP_K, _PAPER_POSITIONS = 40, 128
+
+
+@dataclass(frozen=True)
+class ConcentrationOptions:
+    """Making one checks it."""
+
+    top_k: int | None
+    evidence: Evidence
+    time_bins: int | None
+    codebooks: int | None
+    encoding: Encoding
+    classifier: Any
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None:
+            check_integer("top_k", self.top_k, 1)
+        check_choice("evidence", self.evidence, EVIDENCE)
+        if self.time_bins is not None:
+            check_integer("time_bins", self.time_bins, 1, MAX_TIME_BINS)
+        if self.codebooks is not None:
+            check_integer("codebooks", self.codebooks, 1)
+        if self.time_bins and self.codebooks:
+            self.top_of(self.time_bins * self.codebooks)
+        check_choice("encoding", self.encoding, ("onehot", "ordinal"))
+        check_integer("seed", self.seed, 0, 2**32 - 1)
+        is_estimator = hasattr(self.classifier, "fit") and hasattr(self.classifier, "get_params")
+        if self.classifier is not None and not is_estimator:
+            raise ValueError(f"`classifier` must be a scikit-learn estimator, but got {self.classifier!r}.")
+
+    def top_of(self, positions: int) -> int:
+        """The given `top_k`, or the paper's, or among too few positions for that, the paper's proportion of them."""
+        if self.top_k is None:
+            return PAPER_TOP_K if positions >= PAPER_TOP_K else math.ceil(positions * PAPER_TOP_K / _PAPER_POSITIONS)
+        if self.top_k > positions:
+            raise ValueError(f"`top_k` is {self.top_k}, but there are only {positions} positions.")
+        return int(self.top_k)
 
 
 def token_grids(tokens: Any, lengths: Any, options: ConcentrationOptions) -> Tensor:
-    """From a (clips, time) or (clips, codebooks, time) batch, which may be padded, or from a list of clips."""
+    """(clips, codebooks, time), from a batch that may be padded or lack the codebooks, or from a list of clips."""
     if hasattr(tokens, "shape") and getattr(tokens, "dtype", None) != object:  # noqa: E721
         if len(tokens.shape) not in (2, 3):
             hint = " Of EnCodec's `audio_codes`, pass `audio_codes[0]`." if len(tokens.shape) == 4 else ""
@@ -89,3 +137,34 @@ def _stack(grids: Sequence[Tensor]) -> Tensor:
 def _with_enough_positions(grids: Tensor, options: ConcentrationOptions) -> Tensor:
     options.top_of(grids.shape[1] * grids.shape[2])
     return grids
+
+
+def checked_labels(labels: Any, count: int) -> np.ndarray:
+    """(count,) int64, or an array of `str` objects."""
+    labels = _as_array(labels)
+    if labels.ndim > 1 or labels.size != count:
+        raise ValueError(f"`labels` must have one entry for each of {count} clips, but is {labels.shape}.")
+    return labels.reshape(count)
+
+
+def _as_array(labels: Any) -> np.ndarray:
+    if not isinstance(labels, Tensor):
+        items = np.array(labels, dtype=object)
+        is_text = [isinstance(item, str) for item in items.flat]
+        if any(is_text):
+            if not all(is_text):
+                index = is_text.index(False)
+                raise ValueError(
+                    f"`labels` must be all strings or all integers, but labels[{index}] is {items.flat[index]!r}."
+                )
+            return np.array([comparable(str.__str__(item)) for item in items.flat], object).reshape(items.shape)
+    return as_integers("labels", labels).numpy(force=True)
+
+
+def pack_names(names: np.ndarray) -> Tensor:
+    """States are tensors, so each name is a line of JSON, and several batches' or ranks' bytes can be joined."""
+    return torch.frombuffer(bytearray("".join(f"{json.dumps(name)}\n" for name in names), "ascii"), dtype=torch.uint8)
+
+
+def unpack_names(packed: Tensor) -> np.ndarray:
+    return np.array([json.loads(line) for line in packed.numpy(force=True).tobytes().splitlines()], object)
