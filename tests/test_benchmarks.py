@@ -140,7 +140,7 @@ def measure_command(tmp_path, monkeypatch):
             (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
             random_score(seed, 600).dump_midi(tmp_path / folder / name)
     monkeypatch.chdir(tmp_path)
-    return "--data . --device cpu --epochs 2 1 --seeds 2 --batch-size 3".split()
+    return ["--data", ".", "--device", "cpu", "--epochs", "2", "1", "--seeds", "2", "--batch-size", "3"]
 
 
 def test_a_measure_run_in_pieces_equals_an_unbroken_one(measure_command, capsys):
@@ -177,5 +177,5 @@ def test_the_interval_over_seeds():
     assert measure_paper.seed_interval([0.48, 0.5, 0.52]) == pytest.approx([0.5 - margin, 0.5 + margin], abs=1e-5)
     trials = np.random.default_rng(0).normal(0.5, 0.01, (400, 3))
     low, high = np.array(list(map(measure_paper.seed_interval, trials))).T
-    assert ((low < 0.5) & (0.5 < high)).mean() == pytest.approx(0.95, abs=0.03)
+    assert ((low < 0.5) & (high > 0.5)).mean() == pytest.approx(0.95, abs=0.03)
     assert (high < 0.6).mean() > 0.99

@@ -9,8 +9,7 @@ import torch
 
 from earmetrics.checks import NotEnoughDataError, check_integer
 from earmetrics.metrics.encoding_throughput import EncodingThroughput
-from earmetrics.midi.devices import wait_for
-from earmetrics.midi.throughput import Tally, count_batch, total_work
+from earmetrics.midi.throughput import Tally, count_batch, total_work, wait_for
 from earmetrics.midi.throughput_summary import EncodingThroughputSummary
 
 try:

@@ -10,7 +10,7 @@ from scores import random_score, score_of
 from symusic import Score
 
 from earmetrics import EncodingLength, midi
-from earmetrics.midi.matching import onsets_of, sorted_onsets, survival
+from earmetrics.midi.fidelity import onsets_of, sorted_onsets, survival
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

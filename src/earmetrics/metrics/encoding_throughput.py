@@ -11,8 +11,7 @@ from torch import Tensor
 from earmetrics._utils.runtime import move_and_cast
 from earmetrics.checks import check_integer, check_number
 from earmetrics.metrics.base import EarMetric, State
-from earmetrics.midi.devices import usage, wait_for
-from earmetrics.midi.throughput import Work, summarise_throughput, work_of
+from earmetrics.midi.throughput import Work, summarise_throughput, usage, wait_for, work_of
 from earmetrics.midi.throughput_summary import EncodingThroughputSummary
 
 

@@ -8,5 +8,5 @@ from .heads import (
     mask_notes as mask_notes,
 )
 from .reading import read as read
-from .tokenizer_loading import load_tokenizer as load_tokenizer
+from .tokenizers import load_tokenizer as load_tokenizer
 from .vocabulary import MASK as MASK, PAD as PAD, VOCABULARY as VOCABULARY

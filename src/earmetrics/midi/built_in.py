@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from earmetrics.midi.aspects import kept_aspects
+from earmetrics.midi.fidelity import kept_aspects
 from earmetrics.midi.pieces import Encoded, Piece
 from earmetrics.midi.vocabulary import PAD, VOCABULARY, note_ids, to_score
 

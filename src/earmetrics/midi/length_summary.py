@@ -7,7 +7,7 @@ from typing import Any
 
 from earmetrics._utils.plotting import axes, literal
 from earmetrics._utils.results import Result
-from earmetrics.midi.aspects import ASPECTS
+from earmetrics.midi.fidelity import ASPECTS
 from earmetrics.midi.lengths import ERROR_UNITS_PER_BEAT, Encoding, LengthCounts, LengthOptions
 
 

@@ -8,8 +8,7 @@ from earmetrics.checks import check_choice, check_integer
 from earmetrics.midi.built_in import BUILT_IN, BuiltInEncoding
 from earmetrics.midi.pieces import Piece
 from earmetrics.midi.reading import Source
-from earmetrics.midi.tokenizer_loading import load_tokenizer
-from earmetrics.midi.tokenizers import TokenizerEncoding
+from earmetrics.midi.tokenizers import TokenizerEncoding, load_tokenizer
 
 Encoding = BuiltInEncoding | TokenizerEncoding
 ERROR_UNITS_PER_BEAT = 10**9  # As an integer, the sum does not depend on the order of the pieces.

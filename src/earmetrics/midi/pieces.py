@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from earmetrics.midi.matching import TOLERANCE, Onsets, Survival, onsets_of
+from earmetrics.midi.fidelity import TOLERANCE, Onsets, Survival, onsets_of
 from earmetrics.midi.reading import Source, name_of, read
 from earmetrics.midi.vocabulary import Notes, note_ids, to_score, without_padding
 

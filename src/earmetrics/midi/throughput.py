@@ -1,10 +1,12 @@
-"""Counts a batch's real notes, steps and windows.
+"""Counts a batch's real notes, steps and windows, and reads how much of its device a step used.
 
 Counting stays on the batch's device and does not wait for it. Reading the counts waits, once for any number of batches.
 """
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -134,3 +136,39 @@ def _read(tally: Tally) -> tuple[float, float, float, float]:
             f"{lowest} to {tuple(highest)}. {_OTHER_ENCODINGS}"
         )
     return notes, steps, tally.shape[0], tally.shape[0] * tally.shape[1]
+
+
+class Usage(NamedTuple):
+    """The peak memory in bytes, the seconds that a GPU was busy, and the seconds for which that is known."""
+
+    memory: int
+    busy: float = 0.0
+    watched: float = 0.0
+
+
+def wait_for(device: torch.device) -> None:
+    if gpu := _gpu(device):
+        torch.cuda.synchronize(gpu)
+    elif device.type == "mps":
+        torch.mps.synchronize()
+
+
+def usage(device: torch.device, seconds: float) -> Usage:
+    """Of the `seconds` just past. It does not wait for the device."""
+    if gpu := _gpu(device):
+        memory = torch.cuda.max_memory_allocated(gpu)
+        with suppress(Exception):  # NVML has errors of its own, and no such figure for a partitioned GPU.
+            return Usage(memory, torch.cuda.utilization(gpu) / 100 * seconds, seconds)
+        return Usage(memory)
+    if sys.platform == "win32":
+        return Usage(0)
+    import resource
+
+    return Usage(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+
+
+def _gpu(device: torch.device) -> torch.device | None:
+    """The GPU that a step uses. Its batch may still be on the host."""
+    if device.type == "cuda":
+        return device
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else None

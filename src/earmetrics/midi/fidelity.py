@@ -1,12 +1,18 @@
-"""Finds which notes of a piece come back from decoding, and how far their onsets have moved."""
+"""What comes back from decoding: which notes of a piece, how far their onsets move, and which aspects of music."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from earmetrics.midi.reading import midi_library
+
+ASPECTS = ("velocity", "tempo", "instruments", "drums", "rests")
 TOLERANCE = 0.5  # In beats: twice the step of the coarsest usual grid.
 _KEYS = 256
 _PASSES = 8
+_TICKS = 480
+_AFTER_REST = 40  # In beats: nine empty bars after the other notes.
 
 
 class Onsets(NamedTuple):
@@ -83,3 +89,33 @@ def _pair_with_nearest(source: Onsets, decoded: Onsets) -> tuple[np.ndarray, np.
     rank = np.arange(len(claimed)) - np.searchsorted(claimed, claimed)
     wins = (rank < counts[claimed]) & (distance[claimants] <= TOLERANCE)
     return claimants[wins], (firsts[claimed] + rank)[wins]
+
+
+def kept_aspects(
+    round_trip: Callable[[Any], Any], *, pitch: int = 60, drum: int = 38, programs: Sequence[int] = (0, 1)
+) -> dict[str, bool]:
+    """Found on a test piece, since the user's could not show them: a piano corpus has no drums to lose.
+
+    `round_trip` encodes a score and decodes it. The pitch, drum and programs must be ones that it takes.
+    """
+    decoded = round_trip(_test_piece(pitch, drum, programs))
+    tracks = [track for track in decoded.tracks if len(track.notes)]
+    notes = [note for track in tracks for note in track.notes]
+    return {
+        "velocity": len({note.velocity for note in notes}) > 1,
+        "tempo": len({tempo.mspq for tempo in decoded.tempos}) > 1,
+        "instruments": len({track.program for track in tracks if not track.is_drum}) > 1,
+        "drums": any(track.is_drum for track in tracks),
+        "rests": any(round(note.time / decoded.tpq) == _AFTER_REST for note in notes),
+    }
+
+
+def _test_piece(pitch: int, drum: int, programs: Sequence[int]) -> Any:
+    symusic = midi_library("symusic")
+    score = symusic.Score(_TICKS)
+    score.tempos.extend([symusic.Tempo(0, 50), symusic.Tempo(_TICKS, 200)])
+    for track in (*(symusic.Track(program=program) for program in programs), symusic.Track(is_drum=True)):
+        for beat, velocity in ((0, 20), (1, 120), (_AFTER_REST, 120)):
+            track.notes.append(symusic.Note(beat * _TICKS, _TICKS // 2, drum if track.is_drum else pitch, velocity))
+        score.tracks.append(track)
+    return score
