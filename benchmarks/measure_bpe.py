@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-import miditok
 from corpora import add_data_option
+
+from earmetrics import midi
 
 
 def main():
@@ -12,7 +13,7 @@ def main():
     add_data_option(parser)
     parser.add_argument("--output", type=Path, default=Path("bpe.json"))
     arguments = parser.parse_args()
-    tokenizer = miditok.REMI()
+    tokenizer = midi.load_tokenizer("miditok.REMI")
     tokenizer.train(vocab_size=10_000, files_paths=sorted(arguments.data.glob("emopia/*.mid")))
     tokenizer.save(arguments.output)
 

@@ -19,7 +19,7 @@ from jobs import midi_peers as peers
 from jobs.harness import Job, Side
 
 _STEPS = 1000
-_TOKENIZERS = ("REMI", "Octuple")
+_TOKENIZERS = ("miditok.REMI", "Octuple")
 
 
 def jobs(bench):
@@ -82,14 +82,14 @@ def _length_job(files, count):
         return [getattr(summary, name) for name in peers.LENGTHS]
 
     def with_class():
-        metric = earmetrics.EncodingLength("remi")
+        metric = earmetrics.EncodingLength("cp-remi")
         metric.update(files(count))
         return figures(metric.summary())
 
     def with_function():
-        return figures(midi.compare_encodings(files(count), ["remi"], fidelity=False).summaries[0])
+        return figures(midi.compare_encodings(files(count), ["cp-remi"], fidelity=False).summaries[0])
 
-    peer = Side("symusic and NumPy", lambda: peers.built_in_figures(files(count), ["remi"], fidelity=False))
+    peer = Side("symusic and NumPy", lambda: peers.built_in_figures(files(count), ["cp-remi"], fidelity=False))
     ours = [Side("class", with_class, warm_up=lambda: earmetrics.EncodingLength()), Side("function", with_function)]
     return Job(f"lengths of {count} MIDI files", ours, [peer], 0, is_headline=count == 909)
 
@@ -122,7 +122,7 @@ def _tokenizer_job(files, count):
         return _in_figures(map(vars, midi.compare_encodings(files(count), _TOKENIZERS).summaries))
 
     ours = [
-        Side("class", with_class, warm_up=lambda: earmetrics.EncodingLength("REMI")),
+        Side("class", with_class, warm_up=lambda: earmetrics.EncodingLength("miditok.REMI")),
         Side("function", with_function),
     ]
     peer = Side("miditok and SciPy", lambda: peers.tokenizer_figures(files(count), _TOKENIZERS))

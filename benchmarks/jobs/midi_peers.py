@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from symusic import Note, Score, Track
 
-BUILT_IN = ("cp", "measure", "remi")
+BUILT_IN = ("cp", "measure", "cp-remi")
 LENGTHS, FIDELITY = ("notes", "steps", "windows"), ("surviving_share", "onset_error")
 
 
@@ -79,7 +79,7 @@ def built_in_figures(files, names, fidelity=True):
         step.sort()
         remi = 2 + np.count_nonzero(np.diff(step // 16)) + np.count_nonzero(np.diff(step)) + 2 * notes
         for name, total in totals.items():
-            steps = {"cp": notes, "measure": -(-notes // 4), "remi": remi}[name]
+            steps = {"cp": notes, "measure": -(-notes // 4), "cp-remi": remi}[name]
             total += notes, steps, -(-steps // 512)
     return [x for total in totals.values() for x in (*total.tolist(), *([1, error / total[0]] if fidelity else []))]
 
@@ -88,7 +88,7 @@ def tokenizer_figures(files, names):
     import miditok
 
     figures = []
-    for tokenizer in (getattr(miditok, name)() for name in names):
+    for tokenizer in (getattr(miditok, name.removeprefix("miditok."))() for name in names):
         given = notes = steps = windows = 0
         errors = []
         for file in files:

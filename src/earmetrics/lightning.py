@@ -29,24 +29,33 @@ class ThroughputCallback(Callback):
     Validation is left out. The rate since the start of `fit`, over all ranks, is logged at the end of each epoch.
 
     Args:
+        encoding: As in `EncodingThroughput`.
         count: Takes a batch, and returns what `EncodingThroughput` takes: ids, a mask or a number of notes. By default
             that is the batch itself, or the first item of a tuple or list.
         warmup: How many of the first batches of each `fit` are left out.
         name: What the rate is logged as, or None not to log it.
+
+    Raises:
+        ValueError: If an option is not valid, or, during `fit`, if a batch is not of the encoding.
 
     Attributes:
         metric: The `EncodingThroughput` that is filled. Call its `compute` and `summary` on every rank.
     """
 
     def __init__(
-        self, *, count: Callable[[Any], Any] | None = None, warmup: int = 1, name: str | None = "notes_per_second"
+        self,
+        encoding: Any = "cp",
+        *,
+        count: Callable[[Any], Any] | None = None,
+        warmup: int = 1,
+        name: str | None = "notes_per_second",
     ) -> None:
         if count is not None and not callable(count):
             raise ValueError(f"`count` must be a function of a batch, but got {count!r}.")
         if name is not None and not isinstance(name, str):
             raise ValueError(f"`name` must be a string or None, but got {name!r}.")
         check_integer("warmup", warmup, 0)
-        self.metric = EncodingThroughput(warmup=warmup)
+        self.metric = EncodingThroughput(encoding, warmup=warmup)
         self._count, self._warmup, self._name = count or _first_item, warmup, name
         self._summary: EncodingThroughputSummary | None = None
         self._tallies: list[Tally] = []
@@ -73,7 +82,8 @@ class ThroughputCallback(Callback):
         self._begin(pl_module.device)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        self._current = count_batch(self._count(batch))  # Counted first, as the step may mask the ids in place.
+        # Counted first, as the step may mask the ids in place.
+        self._current = count_batch(self._count(batch), self.metric._id_table)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int

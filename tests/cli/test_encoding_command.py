@@ -56,6 +56,13 @@ def test_the_default_keeps_the_released_rows_and_fields():
     assert list(rows[0])[:12] == RELEASED_FIELDS.split()
 
 
+def test_the_command_says_which_remi_it_took(capsys):
+    assert [row["label"] for row in rows_of("--encodings", "remi", "REMI", "--no-plots")] == ["cp-remi", "REMI"]
+    assert capsys.readouterr().err.count("by its letter case") == 2
+    assert len(rows_of("--encodings", "cp-remi", "miditok.REMI", "--no-plots")) == 2
+    assert not capsys.readouterr().err
+
+
 def test_drums_and_no_fidelity():
     cp, remi = rows_of("--encodings", "cp", "REMI", "--drums", "--no-fidelity")
     assert (cp["notes"], remi["notes"], cp["surviving_share"]) == (80, 100, None)

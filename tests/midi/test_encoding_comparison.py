@@ -38,7 +38,7 @@ def trained(tmp_path, seed, model="BPE"):
     return tokenizer
 
 
-@pytest.mark.parametrize("encoding", ["cp", "measure", "remi"])
+@pytest.mark.parametrize("encoding", ["cp", "measure", "cp-remi"])
 def test_fidelity_by_hand(encoding):
     # The third note moves by an octave, and the last comes after empty bars.
     score = score_of([(0.1, 1, 60), (1.2, 1, 60), (2, 1, 21), (40.5, 1, 64)], drums=[(0, 1, 36)])
@@ -54,7 +54,7 @@ def test_vocabulary_and_bits_by_hand():
     expected = {
         "cp": (176, cp_bits),
         "measure": (4 * 176, 8 * cp_bits / 6),
-        "remi": (169, (2 + 3 * 6) * math.log2(169) / 6),
+        "cp-remi": (169, (2 + 3 * 6) * math.log2(169) / 6),
         "Octuple": (len(octuple), math.log2(math.prod(map(len, octuple.vocab)))),
     }
     for encoding, figures in expected.items():
@@ -62,7 +62,7 @@ def test_vocabulary_and_bits_by_hand():
         assert (summary.vocabulary, summary.bits_per_note) == pytest.approx(figures)
 
 
-@pytest.mark.parametrize(("encoding", "grid"), [("cp", 4), ("REMI", 8), ("TSD:beat_res={(0,16):2}", 2)])
+@pytest.mark.parametrize(("encoding", "grid"), [("cp", 4), ("miditok.REMI", 8), ("TSD:beat_res={(0,16):2}", 2)])
 def test_uniform_onsets_err_by_a_quarter_of_the_grid(encoding, grid):
     generator = np.random.default_rng(grid)
     rows = np.stack([generator.uniform(0, 200, 3000), np.ones(3000), generator.integers(40, 80, 3000)], 1)
@@ -81,7 +81,7 @@ def test_matching_is_the_best_assignment_when_notes_are_rounded_and_dropped(seed
 
 def test_real_pieces_survive_as_the_best_assignment_says_and_another_song_does_not(data):
     first, second = (midi.read(data / f"pop909/{song}/{song}.mid") for song in ("001", "002"))
-    for name in ("REMI", "Octuple", "REMI:remove_duplicated_notes=true,pitch_range=(50,80)"):
+    for name in ("miditok.REMI", "Octuple", "REMI:remove_duplicated_notes=true,pitch_range=(50,80)"):
         tokenizer = midi.load_tokenizer(name)
         notes, error = best_matching(onsets_of(first), onsets_of(tokenizer.decode(tokenizer(first))))
         summary = summary_of(name, first)
@@ -116,7 +116,7 @@ def test_midiberts_grid_is_judged_in_the_files_own_ticks():
 @pytest.mark.parametrize(
     ("encoding", "aspects"),
     [
-        ("REMI", "velocity rests"),
+        ("miditok.REMI", "velocity rests"),
         ("REMI:use_velocities=false,use_tempos=true,pitch_range=(70,90)", "tempo rests"),
         ("Octuple:use_programs=true,use_tempos=true", "velocity tempo instruments drums rests"),
         ("TSD:use_programs=true,programs=[24,33]", "velocity instruments rests"),
@@ -142,7 +142,7 @@ def test_every_miditok_tokenizer_returns_a_piece_on_its_grid(name):
 def test_all_encodings_get_the_same_notes():
     notes = [(k / 4, 1, 60 + k % 5) for k in range(200)]
     plain, with_drums = score_of(notes), score_of(notes, drums=[(k / 4, 0.25, 36) for k in range(100)])
-    cp, remi = midi.compare_encodings(with_drums, ["cp", "REMI"]).summaries
+    cp, remi = midi.compare_encodings(with_drums, ["cp", "miditok.REMI"]).summaries
     assert (cp.notes, remi.notes, remi.dropped_notes, remi.steps) == (200, 200, 100, len(miditok.REMI()(plain)[0]))
     assert with_drums.note_num() == 300
     cp, remi = midi.compare_encodings(with_drums, ["cp", "REMI:use_programs=true"], drums=True).summaries
@@ -198,12 +198,12 @@ def test_a_saved_tokenizer_is_the_same_tokenizer(tmp_path, model):
         metric.merge_state(other)
     summary = metric.summary()
     assert (summary.steps, summary.vocabulary) == (2 * len(tokenizer(piece)[0].ids), len(tokenizer))
-    assert (summary.surviving_share, summary.onset_error) == (1, summary_of("REMI", piece).onset_error)
+    assert (summary.surviving_share, summary.onset_error) == (1, summary_of("miditok.REMI", piece).onset_error)
     assert summary.label.startswith(f"REMI + {model} #")
 
 
 def test_configurations_are_told_apart(tmp_path):
-    names = ["remi", "REMI", "TSD", "REMI:num_velocities=8", "REMI:remove_duplicated_notes=true"]
+    names = ["cp-remi", "REMI:use_tempos=true", "TSD", "REMI:num_velocities=8", "REMI:remove_duplicated_notes=true"]
     names += ["Octuple", "Octuple:max_bar_embedding=99"]
     metrics = [EncodingLength(encoding) for encoding in (*names, trained(tmp_path, 0), trained(tmp_path, 1))]
     for metric in metrics:
@@ -248,7 +248,7 @@ def test_bad_encodings(encoding, message):
         EncodingLength(encoding)
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"model": {}}', '{"tokenization": "REMI", "_model": "?"}'])
+@pytest.mark.parametrize("text", ["", "[]", '{"model": {}}', '{"tokenization": "miditok.REMI", "_model": "?"}'])
 def test_a_file_that_is_no_tokenizer_is_named(tmp_path, text):
     (tmp_path / "odd.json").write_text(text)
     with pytest.raises(ValueError, match=r"odd\.json is not a tokenizer"):

@@ -199,7 +199,7 @@ def test_remi_matches_miditok_on_the_same_fields():
         ]
     )
     config = miditok.TokenizerConfig(beat_res={(0, 8): 4}, use_velocities=False, use_time_signatures=False)
-    assert EncodingLength("remi")(ids) == len(miditok.REMI(config)(midi.decode(ids))[0].ids)
+    assert EncodingLength("cp-remi")(ids) == len(miditok.REMI(config)(midi.decode(ids))[0].ids)
 
 
 @pytest.mark.parametrize("kind", [miditok.REMI, miditok.CPWord, miditok.Octuple, miditok.TSD])

@@ -145,3 +145,11 @@ def test_lightning_is_optional():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout.strip(), done.stderr.splitlines()[-1][-21:]) == ("3.0", "pip install lightning")
+
+
+def test_the_callback_counts_the_notes_of_its_encoding(clock):
+    ids = midi.encode(midi.decode([[0, 0, 38, 7], [1, 4, 42, 7], [1, 4, 45, 7]]), "cp-remi")
+    callback = ThroughputCallback("cp-remi")
+    trainer_with(callback).fit(Delayed(clock, lambda _: midi.windows(ids, "cp-remi", length=4).ids))
+    seconds = (LOADING + FORWARD + BACKWARD + OPTIMISER) * clock.pace
+    assert callback.summary().notes_per_second == pytest.approx(3 / seconds)

@@ -32,10 +32,10 @@ def define(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--encodings",
         nargs="+",
-        default=["cp", "measure", "remi"],
+        default=["cp", "measure", "cp-remi"],
         metavar="ENCODING",
-        help="cp, measure or remi (the default is these three); a miditok tokenizer's name, such as Octuple or "
-        "REMI:use_tempos=true,num_velocities=8; or the file of a saved tokenizer",
+        help="cp, measure or cp-remi (the default is these three); a miditok tokenizer's name, such as Octuple, "
+        "miditok.REMI or REMI:use_tempos=true,num_velocities=8; or the file of a saved tokenizer",
     )
     parser.add_argument("--notes-per-step", type=int, default=4, help="of the Measure encoding")
     parser.add_argument("--window", type=int, default=512, help="steps in a window")

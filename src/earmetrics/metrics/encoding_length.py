@@ -15,17 +15,23 @@ from earmetrics.midi.pieces import Piece
 
 
 class EncodingLength(EarMetric[EncodingLengthSummary]):
-    """The mean number of steps that a MIDI piece takes in an encoding (Araki, Mori and Tamura).
+    """The mean number of steps that a MIDI piece takes in an encoding.
+
+    See Araki, Mori and Tamura, "BERTを用いた音楽構造理解モデルにおけるエンコード方式の提案" (An encoding for BERT
+    models of musical structure).
 
     Args:
-        encoding: `"cp"`, `"measure"`, `"remi"` (on CP's grid and fields), any miditok tokenizer, or what
-            `midi.load_tokenizer` takes.
+        encoding: `"cp"`, `"measure"`, `"cp-remi"` (REMI on CP's grid and fields), any miditok tokenizer, or what
+            `midi.load_tokenizer` takes, such as `"miditok.REMI"`.
         notes_per_step: Of Measure.
         window: Steps in a model's window, for the summary.
         exact_midibert: As in `midi.encode`.
         drums: Whether drum tracks belong to the pieces. By default no encoding gets them, so all get the same notes.
         fidelity: Also decode each piece, for the summary's `surviving_share` and `onset_error`.
         kwargs: The options of `torchmetrics.Metric`.
+
+    Raises:
+        ValueError: If the encoding is unknown, or an option is out of range.
 
     Examples:
         >>> metric = EncodingLength("measure")
@@ -51,7 +57,7 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
         options = length_options(
             notes_per_step=notes_per_step, window=window, exact_midibert=exact_midibert, drums=drums, fidelity=fidelity
         )
-        encoding = as_encoding(encoding, options)
+        encoding = as_encoding(encoding, options.notes_per_step)
         settings = {"encoding": encoding.settings, **options._asdict()}
         # A piece with an id may come again, so it keeps a row of its own: that id's number, then its counts.
         states = {"counts": State(torch.int64, "sum"), "items": State(torch.int64, "rows"), **CLAIMS}
@@ -65,6 +71,9 @@ class EncodingLength(EarMetric[EncodingLengthSummary]):
             pieces: A path, bytes, a symusic `Score` or (notes, 4) CP ids; a list of those; or a padded
                 (pieces, notes, 4) batch of CP ids.
             ids: An integer or string for each piece. An item that a sampler repeats then counts once.
+
+        Raises:
+            ValueError: If a piece is not valid MIDI or CP ids, or the tokenizer fails on it. No piece is then added.
         """
         self._encoding.check_unchanged()
         if isinstance(pieces, Tensor | np.ndarray) and pieces.ndim == 3:

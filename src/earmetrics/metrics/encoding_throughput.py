@@ -11,6 +11,7 @@ from torch import Tensor
 from earmetrics._utils.runtime import move_and_cast
 from earmetrics.checks import check_integer, check_number
 from earmetrics.metrics.base import EarMetric, State
+from earmetrics.midi.lengths import as_encoding
 from earmetrics.midi.throughput import Work, summarise_throughput, usage, wait_for, work_of
 from earmetrics.midi.throughput_summary import EncodingThroughputSummary
 
@@ -18,13 +19,20 @@ from earmetrics.midi.throughput_summary import EncodingThroughputSummary
 class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
     """Real notes per second through a step of your loop. Padding does not count.
 
-    A batch is (windows, steps, 4 x notes per step) CP or Measure ids, or a `midi.Windows`. For any other encoding it
-    is the number of notes, or a (windows, steps) attention mask, in which a step counts as one note. A dict stands for
-    its `input_ids` if they have three axes, and otherwise for its `attention_mask`.
+    A batch is ids of the `encoding`, a `midi.Windows`, a dict with `input_ids`, or the number of notes. Under CP and
+    Measure it may also be a (windows, steps) attention mask, in which a step counts as one note, and a dict whose
+    `input_ids` lack a third axis stands for its `attention_mask`.
+
+    See Araki, Mori and Tamura, "BERTを用いた音楽構造理解モデルにおけるエンコード方式の提案" (An encoding for BERT
+    models of musical structure).
 
     Args:
+        encoding: What `midi.encode` was given. The default takes Measure too.
         warmup: How many of the first `timing` blocks are left out. `reset` does not bring them back.
         kwargs: The options of `torchmetrics.Metric`.
+
+    Raises:
+        ValueError: If the encoding is unknown, or, from `timing` and `update`, if a batch is not of it.
 
     Examples:
         >>> metric = EncodingThroughput()
@@ -36,7 +44,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
     higher_is_better = True
     plot_lower_bound = 0.0
 
-    def __init__(self, *, warmup: int = 1, **kwargs: Any) -> None:
+    def __init__(self, encoding: Any = "cp", *, warmup: int = 1, **kwargs: Any) -> None:
         check_integer("warmup", warmup, 0)
         states = {
             "work": State(torch.float64, "sum"),
@@ -44,13 +52,14 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
             "seconds": State(torch.float64, "sum", across_ranks="max"),
             "memory": State(torch.int64, "max"),
         }
-        super().__init__(states, {"warmup": warmup}, **kwargs)
-        self._warmup_left = warmup
+        table = as_encoding(encoding).id_table
+        super().__init__(states, {"encoding": table.label if table else "cp", "warmup": warmup}, **kwargs)
+        self._id_table, self._warmup_left = table, warmup
 
     @contextmanager
     def timing(self, batch: Any) -> Iterator[None]:
         """Time the block as one step on `batch`, waiting for the GPU on both sides. A block that raises is left out."""
-        work = work_of(batch)  # Counted first, as the step may mask the ids in place.
+        work = work_of(batch, self._id_table)  # Counted first, as the step may mask the ids in place.
         wait_for(work.device)
         start = time.perf_counter()
         yield
@@ -66,7 +75,7 @@ class EncodingThroughput(EarMetric[EncodingThroughputSummary]):
         """Add a step that you timed yourself. Every such step counts."""
         seconds = seconds.item() if isinstance(seconds, Tensor) else seconds
         check_number("seconds", seconds, 1e-12, 1e9)
-        self._record(work_of(batch), seconds)
+        self._record(work_of(batch, self._id_table), seconds)
 
     def _record(self, work: Work, seconds: float) -> None:
         used = usage(work.device, seconds)

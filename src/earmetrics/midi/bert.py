@@ -99,9 +99,14 @@ class Block(nn.Module):
 class MidiBert(nn.Module):
     """Maps (batch, steps, 4 x notes per step) ids to (batch, steps, width). No step attends to padding.
 
+    The encoder of Chou et al., "MidiBERT-Piano: Large-scale Pre-training for Symbolic Music Understanding".
+
     Args:
         size: `"paper"`, `"small"` or a `BertSize`.
         notes_per_step: 1 for CP, 4 for Measure. Each note of a step has its own four embeddings.
+
+    Raises:
+        ValueError: If the size is not valid, or, when called, if the ids have another shape or too many steps.
     """
 
     offsets: Tensor

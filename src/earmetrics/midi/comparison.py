@@ -80,10 +80,14 @@ def compare_encodings(
         on_error: Is given the error of a piece that cannot be read or that an encoding fails on, and the piece is
             left out for all encodings. By default the error is raised.
 
+    Raises:
+        ValueError: If an encoding or option is not valid, or, without `on_error`, a piece is refused.
+        NotEnoughDataError: If no piece is left.
+
     Examples:
         >>> from earmetrics import midi
         >>> piece = midi.decode([[0, 0, 38, 7], [1, 4, 42, 7]])
-        >>> [summary.steps for summary in compare_encodings([piece], ["cp", "measure", "remi"]).summaries]
+        >>> [summary.steps for summary in compare_encodings([piece], ["cp", "measure", "cp-remi"]).summaries]
         [2, 1, 7]
     """
     options = length_options(
@@ -93,7 +97,7 @@ def compare_encodings(
         raise ValueError(f"`encodings` must be a list of at least one encoding, but got {encodings!r}.")
     if isinstance(pieces, str | bytes | os.PathLike) or not isinstance(pieces, Iterable):
         pieces = [pieces]
-    measured = [as_encoding(encoding, options) for encoding in encodings]
+    measured = [as_encoding(encoding, options.notes_per_step) for encoding in encodings]
     rows, left_out = [], []
     for source in pieces:
         try:

@@ -25,7 +25,7 @@ class EncodingLengthSummary(Result):
     """Totals over all pieces. A figure is NaN where there are no notes, or where it was not recorded for every piece.
 
     Attributes:
-        encoding: Its name, or the tokenizer's class.
+        encoding: `cp`, `measure` or `remi`, or the tokenizer's class. `label` is the name to report.
         pieces: Their number.
         notes: Those encoded.
         steps: Those that hold data.
@@ -38,7 +38,7 @@ class EncodingLengthSummary(Result):
         attention_ratio: The sum of the windows' squared real lengths against CP's: the relative cost of attention
             where padding is not computed.
         drum_notes: Notes of drum tracks, which only a miditok tokenizer with `drums=True` encodes.
-        moved_notes: Notes outside 22..107, which `cp`, `measure` and `remi` move by octaves.
+        moved_notes: Notes outside 22..107, which `cp`, `measure` and `cp-remi` move by octaves.
         dropped_notes: All notes that the encoding does not hold: those drums, and what a miditok tokenizer leaves
             out, such as pitches outside its range and bars past its last.
         label: The name, with a tokenizer's options that are not the defaults and a digest of what it has learnt.

@@ -1,6 +1,7 @@
 """Counts the steps and windows that a piece takes in an encoding, and the notes that survive it."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from earmetrics.midi.tokenizers import TokenizerEncoding, load_tokenizer
 
 Encoding = BuiltInEncoding | TokenizerEncoding
 ERROR_UNITS_PER_BEAT = 10**9  # As an integer, the sum does not depend on the order of the pieces.
+_BY_LETTER_CASE = {"remi": "cp-remi", "REMI": "miditok.REMI"}
 
 
 class LengthCounts(NamedTuple):
@@ -57,7 +59,7 @@ class LengthOptions(NamedTuple):
 
 
 def length_options(
-    *, notes_per_step: int, window: int, exact_midibert: bool, drums: bool, fidelity: bool
+    *, notes_per_step: int, exact_midibert: bool, drums: bool, window: int = 512, fidelity: bool = False
 ) -> LengthOptions:
     check_integer("notes_per_step", notes_per_step, 1, 1024)
     check_integer("window", window, 1, 2**24)
@@ -66,9 +68,16 @@ def length_options(
     return LengthOptions(int(notes_per_step), int(window), bool(exact_midibert), bool(drums), bool(fidelity))
 
 
-def as_encoding(encoding: Any, options: LengthOptions) -> Encoding:
+def as_encoding(encoding: Any, notes_per_step: int = 4) -> Encoding:
+    if isinstance(encoding, str) and encoding in _BY_LETTER_CASE:
+        warnings.warn(
+            f"{encoding!r} is taken as {_BY_LETTER_CASE[encoding]!r}, by its letter case. Write 'cp-remi' for REMI on "
+            "CP's grid and fields, or 'miditok.REMI' for miditok's, which has velocities and a finer grid.",
+            skip_file_prefixes=(os.path.dirname(os.path.dirname(__file__)),),
+        )
+        encoding = _BY_LETTER_CASE[encoding]
     if isinstance(encoding, str) and encoding in BUILT_IN:
-        return BuiltInEncoding(encoding, options.notes_per_step)
+        return BuiltInEncoding(encoding, notes_per_step)
     if isinstance(encoding, str | os.PathLike):
         return TokenizerEncoding(load_tokenizer(encoding))
     if isinstance(encoding, type) or not hasattr(encoding, "preprocess_score"):

@@ -30,7 +30,12 @@ def name_of(source: Source) -> str:
 
 
 def read(source: Source) -> Any:
-    """Return a path, a file's bytes or a symusic `Score` as a `Score` timed in ticks. The source is not changed."""
+    """Return a path, a file's bytes or a symusic `Score` as a `Score` timed in ticks. The source is not changed.
+
+    Raises:
+        ValueError: If the data is not MIDI, is damaged, is timed in SMPTE frames, or is past 128 MiB or 100,000 beats.
+        ModuleNotFoundError: On a Python for which symusic has no build.
+    """
     Score = midi_library("symusic").Score
     name = name_of(source)
     if isinstance(source, Score):

@@ -16,9 +16,9 @@ import torch
 from earmetrics._utils.runtime import as_tensor
 from earmetrics.midi.encodings import real_notes
 from earmetrics.midi.throughput_summary import EncodingThroughputSummary
-from earmetrics.midi.vocabulary import FIELDS, VOCABULARY
+from earmetrics.midi.vocabulary import IdTable, check_range
 
-_OTHER_ENCODINGS = "For another encoding, pass the number of notes, or the (windows, steps) attention mask."
+_OTHER_ENCODINGS = "For another encoding, give the metric that `encoding`, or pass the number of notes or a mask."
 
 
 class Work(NamedTuple):
@@ -38,14 +38,15 @@ class Tally(NamedTuple):
     values: Any
     shape: tuple[int, ...]
     device: torch.device
+    table: IdTable | None = None
 
 
-def count_batch(batch: Any) -> Tally:
+def count_batch(batch: Any, table: IdTable | None = None) -> Tally:
     """Refuse a batch of the wrong type or shape, and count any other. `total_work` checks its values."""
     if isinstance(batch, Integral) and not isinstance(batch, bool):
         return Tally("count", [int(batch)] * 3, (), torch.device("cpu"))
-    tensor = _tensor_of(batch)
-    kind = _kind_of(tensor)
+    tensor = _tensor_of(batch, table)
+    kind = _kind_of(tensor, table)
     # This runs on every step, and NumPy's operations start far sooner than torch's.
     array: Any = tensor.numpy() if tensor.is_cpu else tensor
     count: Any = np.count_nonzero if tensor.is_cpu else torch.count_nonzero
@@ -56,20 +57,26 @@ def count_batch(batch: Any) -> Tally:
     elif kind == "mask":
         steps = count(array)
         values = [steps, steps, array.min(), array.max()]
+    elif table:
+        fields = tensor.reshape(-1, len(table.sizes))
+        # An id out of range is refused once the counts are read. On a GPU, looking it up would end the process.
+        note_ids = fields[:, table.note_field].long().clamp(0, len(table.notes) - 1)
+        notes = torch.from_numpy(table.notes).to(tensor.device, non_blocking=True)[note_ids]
+        values = [notes.sum(), (fields[:, 0] != table.padding[0]).sum(), fields.min(), *fields.amax(0)]
     else:
         real = real_notes(array)
         values = [count(real), count(real[..., 0]), array.min(), *(array[..., k::4].max() for k in range(4))]
     # Stacking copies, so a step that changes its batch in place changes no count.
     packed = [int(value) for value in values] if tensor.is_cpu else torch.stack([value.long() for value in values])
-    return Tally(kind, packed, tuple(tensor.shape), tensor.device)
+    return Tally(kind, packed, tuple(tensor.shape), tensor.device, table)
 
 
-def work_of(batch: Any) -> Work:
-    return batch if isinstance(batch, Work) else total_work([count_batch(batch)])
+def work_of(batch: Any, table: IdTable | None) -> Work:
+    return batch if isinstance(batch, Work) else total_work([count_batch(batch, table)])
 
 
 def total_work(tallies: Sequence[Tally]) -> Work:
-    """Read the counts, refuse ids that are not CP or Measure and masks that are not 0 and 1, and add them up."""
+    """Read the counts, refuse ids of another encoding and masks that are not 0 and 1, and add them up."""
     notes, steps, windows, slots = map(sum, zip(*map(_read, tallies), strict=True))
     return Work(notes, steps, windows, slots, tallies[0].device)
 
@@ -88,15 +95,14 @@ def summarise_throughput(work: list[float], seconds: float, memory: int) -> Enco
     )
 
 
-def _tensor_of(batch: Any) -> torch.Tensor:
+def _tensor_of(batch: Any, table: IdTable | None) -> torch.Tensor:
     if isinstance(batch, Mapping):
         ids = batch.get("input_ids", batch.get("ids"))
         # A mask would count a Measure step's four notes as one.
-        chosen = ids if getattr(ids, "ndim", 0) == 3 else batch.get("attention_mask")
+        chosen = ids if table or getattr(ids, "ndim", 0) == 3 else batch.get("attention_mask")
         if chosen is None:
-            raise ValueError(
-                f"A dict must hold CP or Measure `input_ids`, or an `attention_mask`, but has {list(batch)}."
-            )
+            wanted = "`input_ids`" if table else "CP or Measure `input_ids`, or an `attention_mask`"
+            raise ValueError(f"A dict must hold {wanted}, but has {list(batch)}.")
         batch = chosen
     try:
         return as_tensor(getattr(batch, "ids", batch))
@@ -104,18 +110,25 @@ def _tensor_of(batch: Any) -> torch.Tensor:
         raise ValueError(f"A batch must be ids, a mask or a number of notes, not {type(batch).__name__}.") from error
 
 
-def _kind_of(tensor: torch.Tensor) -> Literal["ids", "mask", "count"]:
+def _kind_of(tensor: torch.Tensor, table: IdTable | None) -> Literal["ids", "mask", "count"]:
     is_whole = not tensor.is_floating_point() and not tensor.is_complex()
+    is_integer = is_whole and tensor.dtype != torch.bool
+    if is_integer and tensor.ndim == 0:
+        return "count"
+    if table:
+        if is_integer and tensor.ndim >= 2 and tensor.shape[2:] == table.step_shape:
+            return "ids"
+        shape = ", ".join(map(str, ("windows", "steps", *table.step_shape)))
+        raise ValueError(
+            f"A batch is {tensor.dtype} of shape {tuple(tensor.shape)}, but {table.label} has integer ids of ({shape})."
+        )
     if is_whole and tensor.ndim == 2:
         return "mask"
-    if is_whole and tensor.dtype != torch.bool:
-        if tensor.ndim == 0:
-            return "count"
-        if tensor.ndim == 3 and tensor.shape[2] and tensor.shape[2] % 4 == 0:
-            return "ids"
+    if is_integer and tensor.ndim == 3 and tensor.shape[2] and tensor.shape[2] % 4 == 0:
+        return "ids"
     raise ValueError(
         f"A batch is {tensor.dtype} of shape {tuple(tensor.shape)}, but CP and Measure ids are integers of shape "
-        f"(windows, steps, 4 x notes per step). {_OTHER_ENCODINGS} Both must be integers, or the mask boolean."
+        f"(windows, steps, 4 x notes per step). {_OTHER_ENCODINGS}"
     )
 
 
@@ -128,13 +141,10 @@ def _read(tally: Tally) -> tuple[float, float, float, float]:
     if tally.kind == "mask" and (lowest < 0 or max(highest, default=0) > 1):
         raise ValueError(
             f"A batch of shape {tally.shape} must be a mask of 0 and 1, but runs from {lowest} to {highest[0]}. "
-            "Pass the attention mask or the number of notes, not the tokens."
+            f"{_OTHER_ENCODINGS}"
         )
-    if tally.kind == "ids" and (lowest < 0 or any(top >= size for top, size in zip(highest, VOCABULARY, strict=False))):
-        raise ValueError(
-            f"These ids are not CP or Measure: their {FIELDS} must be from 0 to under {VOCABULARY}, but run from "
-            f"{lowest} to {tuple(highest)}. {_OTHER_ENCODINGS}"
-        )
+    if tally.kind == "ids":
+        check_range(lowest, highest, tally.table)
     return notes, steps, tally.shape[0], tally.shape[0] * tally.shape[1]
 
 

@@ -16,7 +16,7 @@ class EncodingThroughputSummary(Result):
 
     Attributes:
         notes_per_second: Real notes.
-        steps_per_second: Steps that hold a note.
+        steps_per_second: Steps that are not padding.
         windows_per_second: Rows of the batches.
         padding_share: Of the steps that were computed.
         seconds: The slowest rank's.

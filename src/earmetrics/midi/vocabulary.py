@@ -1,6 +1,7 @@
 """A score as one row of ids per note, in the vocabulary of MidiBERT-Piano, of Chou et al."""
 
 import heapq
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,31 @@ class Notes(NamedTuple):
     shifts: np.ndarray
     drums: int = 0
     moved: int = 0
+
+
+class IdTable(NamedTuple):
+    """What an encoding's ids mean: each field's size and padding id, and how many notes each id of one field starts."""
+
+    label: str
+    sizes: tuple[int, ...]
+    padding: tuple[int, ...]
+    note_field: int
+    notes: np.ndarray
+
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        """A step of one field is a plain number."""
+        return (len(self.sizes),) if len(self.sizes) > 1 else ()
+
+
+def check_range(lowest: int, highest: Sequence[int], table: IdTable | None) -> None:
+    """Refuse ids, given each field's highest, that are not of the table's encoding, or with none of CP or Measure."""
+    label, sizes = (table.label, table.sizes) if table else ("CP or Measure", VOCABULARY)
+    if lowest < 0 or any(top >= size for top, size in zip(highest, sizes, strict=False)):
+        raise ValueError(
+            f"These ids are not {label}: their fields must be from 0 to under {sizes}, but run from {lowest} to "
+            f"{tuple(highest)}. Pass the `encoding` that made them."
+        )
 
 
 def note_ids(score: Any, name: str, exact_midibert: bool) -> Notes:
