@@ -76,6 +76,25 @@ def test_a_codecs_folder(files, capsys):
     assert (saved()["settings"]["time_bins"], len(saved()["settings"]["weights_sha256"])) == (32, 64)
 
 
+def test_tokenizers_are_compared_on_the_clips_that_all_take(files, capsys):
+    codec = toy_encodec()
+    codec.save_pretrained("codec")
+    soundfile.write("in/short.wav", noise(100).numpy(), 8000)  # Under k-means' window.
+    Path("labels.csv").write_bytes(Path("labels.csv").read_bytes() + b"\r\nshort;0;hiss")
+    assert run("--tokenizers", "my/codec=codec", "kmeans", "--codebooks", "3", "--permutations", "1") == 1
+    result, output = saved(), capsys.readouterr()
+    assert (result["clips"], [Path(file).name for file in result["left_out"]]) == (30, ["short.wav"])
+    alone = summary_of(files, tokenizer=codec, time_bins=32, codebooks=3), summary_of(files, tokenizer="kmeans")
+    for row, expected in zip(result["tokenizers"], alone, strict=True):
+        assert row["concentration"] == pytest.approx(expected.concentration)
+        (line,) = (line for line in output.out.splitlines() if line.startswith(row["tokenizer"]))
+        assert f"40 of {len(expected.positions)}" in line
+        assert f"{expected.concentration:.3f}" in line
+    assert "same number of positions" in output.out
+    assert output.err.count("short.wav") == 1
+    assert [file.name for file in Path("out").glob("*.png")] == ["curve.png"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -83,6 +102,8 @@ def test_a_codecs_folder(files, capsys):
         (["--file-column", "path"], "--file-column"),
         (["--label-column", "mood"], "['fold', 'kind']"),
         (["--time-bins", "8"], "takes no `time_bins`"),
+        (["--tokenizers", "kmeans", "titok-b64", "--codebooks", "2"], "takes no `time_bins`"),
+        (["--tokenizers", "kmeans", "titok-b64", "--weights", "."], "NAME=WEIGHTS"),
         (["--seed", "-1"], "`seed` must be"),
     ],
 )
