@@ -25,7 +25,12 @@ def test_evidence_is_the_covariance_of_shaps_values_with_the_class(monkeypatch):
     monkeypatch.setattr(held_out, "_VALUES_AT_ONCE", 100)
     summary = summarise(*planted(93, 6, 5, 2, 0.6, classes=3), top_k=2)
     tokens, labels = summary.tokens.numpy(), summary.labels.numpy()
-    features, folds = OneHotEncoder(sparse_output=False).fit_transform(tokens), held_out.assign_folds(labels, 0)
+    originals = (tokens[:, None] == tokens).all(2).argmax(1)
+    assert summary.duplicates == 93 - len(np.unique(tokens, axis=0)) > 0
+    features, folds = (
+        OneHotEncoder(sparse_output=False).fit_transform(tokens),
+        held_out.assign_folds(labels, originals, 0),
+    )
     expected = np.zeros((6, 3))
     for fold, k in np.ndindex(5, 3):
         seen, unseen = folds != fold, folds == fold
@@ -67,6 +72,42 @@ def test_noise_has_no_evidence_and_no_share():
     totals = np.array([summary.per_class.sum() for summary in summaries])
     assert abs(totals.mean()) < 3 * totals.std() / np.sqrt(30)
     assert np.isnan([summary.concentration for summary in summaries]).sum() >= 29
+
+
+def test_copies_of_noise_are_no_evidence():
+    noises = (planted(60, 12, 50, 0, 0, classes=2, seed=seed) for seed in range(10))
+    summaries = [summarise(np.tile(tokens, (5, 1)), np.tile(labels, 5), top_k=2) for tokens, labels in noises]
+    assert np.isnan([summary.concentration for summary in summaries]).sum() >= 9
+    assert np.mean([summary.accuracy for summary in summaries]) == pytest.approx(0.5, abs=0.12)
+    assert summaries[0].duplicates == 240
+
+
+def test_copies_keep_a_real_share_and_do_not_narrow_its_interval():
+    tokens, labels = planted(200, 16, 64, 4, 0.6, classes=2)
+    once, copied = (summarise(np.tile(tokens, (n, 1)), np.tile(labels, n), top_k=2) for n in (1, 9))
+    assert copied.interval[0] < 0.5 < copied.interval[1]
+    assert np.ptp(copied.interval) == pytest.approx(np.ptp(once.interval), rel=0.3)
+
+
+def test_shuffles_give_copies_one_label():
+    """Otherwise the shuffles are fitted to contradictions, and are no baseline for noise that repeats."""
+    ranks = []
+    for seed in range(12):
+        tokens, labels = planted(30, 12, 4, 0, 0, classes=2, seed=seed)
+        metric = TokenConcentration(top_k=3)
+        metric.update(np.tile(tokens, (20, 1)), np.tile(labels, 20))
+        ranks.append(metric.summary(permutations=9).p_value)
+    assert np.mean(ranks) == pytest.approx(0.55, abs=0.2)
+    metric.reset()
+    metric.update(*planted(300, 12, 4, 2, 0.9, classes=2))
+    assert metric.summary(permutations=9).p_value == 0.1
+
+
+def test_a_class_whose_clips_copy_another_class_is_only_trained_on():
+    tokens, labels = planted(60, 8, 64, 2, 0.9, classes=2)
+    summary = summarise(np.concatenate([tokens, tokens[[0, 0]]]), [*labels, 2, 2], top_k=2)
+    assert (summary.duplicates, summary.per_class[:, 2].abs().max()) == (2, 0)
+    assert summary.concentration > 0.9
 
 
 @pytest.mark.parametrize("clips", [2, 4, 60])

@@ -13,7 +13,9 @@ from earmetrics._utils.statistics import Estimate
 from earmetrics.concentration.attribution import Classifier
 
 FOLDS = 5
-NOTHING_LEARNT = "The classifier has learnt nothing that holds on unseen clips, or they are too few to show it."
+NOTHING_LEARNT = (
+    "The classifier has learnt nothing that holds on unseen clips, or too few clips have distinct tokens to show it."
+)
 _VALUES_AT_ONCE = 2**22
 _FEWEST_CLIPS = 20  # With fewer, the folds are so small that noise too often passes for evidence.
 # A clip counts twice: it is scored in its own fold, and trained on in the others. The spread between clips shows only
@@ -22,10 +24,14 @@ _REUSE = 2
 
 
 class FoldEvidence(NamedTuple):
-    """The terms of one fold's covariances, summed two ways: (its clips, positions) and (positions, classes)."""
+    """The terms of one fold's covariances, summed two ways: (its clips, positions) and (positions, classes).
+
+    Copies of a clip share one row, since they are one piece of evidence. `clips` counts them all.
+    """
 
     by_clip: np.ndarray
     by_class: np.ndarray
+    clips: int
 
 
 class HeldOut(NamedTuple):
@@ -39,19 +45,25 @@ class HeldOut(NamedTuple):
     per_class: np.ndarray
 
 
-def assign_folds(labels: np.ndarray, seed: int) -> np.ndarray:
-    """Each clip's fold, with every class dealt evenly. A class of one clip is in none, and so only trained on."""
-    generator = np.random.default_rng(seed)
-    folds = np.full(len(labels), -1)
-    for label in range(labels.max() + 1):
-        members = generator.permutation(np.flatnonzero(labels == label))
-        if len(members) > 1:
-            folds[members] = np.arange(len(members)) % FOLDS
-    return folds
+def assign_folds(labels: np.ndarray, originals: np.ndarray, seed: int) -> np.ndarray:
+    """Each clip's fold, with every class dealt evenly, and each clip in the fold of its original.
+
+    A class that would lie in one fold could not be learnt without it, so its clips are in none, and only trained on.
+    """
+    generator, classes = np.random.default_rng(seed), range(labels.max() + 1)
+    folds, is_original = np.full(len(labels), -1), originals == np.arange(len(labels))
+    for label in classes:
+        members = generator.permutation(np.flatnonzero(is_original & (labels == label)))
+        folds[members] = np.arange(len(members)) % FOLDS
+    for label in classes:
+        members = originals[labels == label]
+        if np.ptp(folds[members]) == 0:
+            folds[members] = -1
+    return folds[originals]
 
 
-def fold_evidence(classifier: Classifier, rows: np.ndarray, labels: np.ndarray) -> FoldEvidence:
-    """For the clips `rows`, with their `labels`, and a classifier that was fitted without them."""
+def fold_evidence(classifier: Classifier, rows: np.ndarray, labels: np.ndarray, originals: np.ndarray) -> FoldEvidence:
+    """For the clips `rows`, with their `labels` and `originals`, and a classifier that was fitted without them."""
     shap_values, positions = classifier.explainer(), classifier.design.cells.shape[1]
     truth = (labels[:, None] == np.arange(classifier.classes)).astype(float)
     truth -= truth.mean(0)
@@ -65,7 +77,11 @@ def fold_evidence(classifier: Classifier, rows: np.ndarray, labels: np.ndarray) 
         by_class += np.einsum("ipk,ik->pk", values, truth[part])
         sums += values.sum(0)
     # Centring the values changes no total, but takes their mean out of the spread between clips.
-    return FoldEvidence(by_clip - truth @ sums.T / len(rows), by_class)
+    by_clip -= truth @ sums.T / len(rows)
+    distinct, groups = np.unique(originals, return_inverse=True)
+    by_original = np.zeros((len(distinct), positions))
+    np.add.at(by_original, groups, by_clip)
+    return FoldEvidence(by_original, by_class, len(rows))
 
 
 def share_held_out(folds: Sequence[FoldEvidence], shape: tuple[int, int], top_k: int) -> HeldOut:
@@ -74,7 +90,7 @@ def share_held_out(folds: Sequence[FoldEvidence], shape: tuple[int, int], top_k:
     if not folds:
         return HeldOut(*nothing, np.zeros(shape))
     by_clip = np.concatenate([fold.by_clip for fold in folds])
-    per_class = np.sum([fold.by_class for fold in folds], 0) / len(by_clip)
+    per_class = np.sum([fold.by_class for fold in folds], 0) / sum(fold.clips for fold in folds)
     totals = by_clip.sum(1)
     if len(totals) < _FEWEST_CLIPS or not totals.mean() > max(_margin(totals), 1e-12):
         return HeldOut(*nothing, per_class)

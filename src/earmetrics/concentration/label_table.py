@@ -27,6 +27,9 @@ def read_labels(
         file: The column of file names. They need no extension.
         root: The folder that the names start from. Default: the table's.
         encoding: Such as `"cp1252"`. Default: what the byte-order mark says, or else UTF-8.
+
+    Raises:
+        ValueError: If a column or file is missing, or a file has no label or two. It names the line.
     """
     path, file = Path(path), file.strip().lower()
     table = read_table(path, [file], encoding)

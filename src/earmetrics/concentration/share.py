@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +32,11 @@ def token_concentration(
 ) -> Tensor:
     """The share of a classifier's evidence that the top positions hold.
 
-    As Okabe, Tanaka and Hariyama define it, a one-vs-rest logistic regression is fitted to all the clips, and a
-    position's evidence is its mean |SHAP| on them. That share depends on the number of clips and of codes, so compare
-    the held-out one.
+    In the paper's share, a one-vs-rest logistic regression is fitted to all the clips, and a position's evidence is its
+    mean |SHAP| on them. That depends on the number of clips and of codes, so compare the held-out share.
+
+    See Okabe, Tanaka and Hariyama, "学習済み画像トークナイザによる音響信号の解釈可能性に関する基礎的検討" (A basic
+    study on interpretability of acoustic signals using pretrained image tokenizers).
 
     Args:
         tokens: Integer ids: (clips, positions), (clips, codebooks, time), or a list of clips of any lengths.
@@ -41,7 +44,7 @@ def token_concentration(
         lengths: The real number of steps in each clip of a padded batch.
         top_k: The number of positions. Default: 40, or if there are fewer, 40 in every 128 of them.
         evidence: `"paper"`, or `"held-out"`: the covariance of a position's SHAP value with the true class, on
-            cross-validation folds.
+            cross-validation folds. Clips with the same tokens stay in one fold.
         time_bins: Cut every clip into so many equal parts, and take the token at the middle of each.
         codebooks: Keep only the first so many.
         encoding: `"onehot"` treats ids as categories; `"ordinal"` as standardised numbers, as the paper probably does.
@@ -52,9 +55,13 @@ def token_concentration(
         A float32 scalar, from about `top_k / positions` to 1. The held-out share is NaN, with a warning, if the
         classifier has learnt nothing.
 
+    Raises:
+        ValueError: If an option is out of range, or the tokens and labels do not fit each other.
+        NotEnoughDataError: If there is only one class, or the tokens never vary.
+
     Examples:
         >>> labels = torch.arange(40) % 2
-        >>> tokens = torch.stack([labels, torch.zeros_like(labels), torch.ones_like(labels)], dim=1)
+        >>> tokens = torch.stack([labels, torch.arange(40)], dim=1)
         >>> token_concentration(tokens, labels, top_k=1, evidence="held-out")
         tensor(1.)
     """
@@ -65,7 +72,7 @@ def token_concentration(
 
 
 class CrossValidation(NamedTuple):
-    """The accuracies are of one fold, and NaN if no class has two clips."""
+    """The accuracies are of one fold, and NaN if no class has two distinct clips."""
 
     held_out: HeldOut
     accuracy: float
@@ -75,6 +82,11 @@ class CrossValidation(NamedTuple):
 def row_hashes(rows: np.ndarray) -> np.ndarray:
     """A number for each integer row, to sort rows by their content."""
     return np.einsum("ij,j->i", rows, np.random.default_rng(0).integers(2**63, size=rows.shape[1]))
+
+
+def _first_alike(keys: np.ndarray) -> np.ndarray:
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts[groups]
 
 
 def cumulative_share(importance: np.ndarray) -> np.ndarray:
@@ -99,6 +111,12 @@ class LabelledTokens:
         self.tokens, self.labels, onehot.cells = ids[order], numbered[order], onehot.cells[order]
         self.design = onehot if options.encoding == "onehot" else Ordinal(self.tokens)
 
+    @cached_property
+    def originals(self) -> np.ndarray:
+        """For each clip, the first one with the same tokens."""
+        rows = np.ascontiguousarray(self.tokens)
+        return _first_alike(rows.view(f"V{rows[0].nbytes}").ravel())
+
     def _fit(self, labels: np.ndarray, rows: Rows = slice(None)) -> Classifier:
         return Classifier(self.options.classifier, self.design, labels, rows, int(self.options.seed))
 
@@ -114,12 +132,12 @@ class LabelledTokens:
         return share
 
     def cross_validate(self) -> CrossValidation:
-        folds = assign_folds(self.labels, self.options.seed)
+        folds = assign_folds(self.labels, self.originals, self.options.seed)
         evidence, accuracy, majority_accuracy = [], np.nan, np.nan
-        for fold in range(folds.max() + 1):
+        for fold in np.unique(folds[folds >= 0]):
             held = np.flatnonzero(folds == fold)
             classifier, truth = self._fit(self.labels, folds != fold), self.labels[held]
-            evidence.append(fold_evidence(classifier, held, truth))
+            evidence.append(fold_evidence(classifier, held, truth, self.originals[held]))
             if fold == _ACCURACY_FOLD:
                 accuracy = float((classifier.predict(held) == truth).mean())
                 majority_accuracy = float(np.bincount(truth).max() / len(held))
@@ -127,7 +145,10 @@ class LabelledTokens:
         return CrossValidation(share_held_out(evidence, shape, self.top_k), accuracy, majority_accuracy)
 
     def shuffled_curves(self, permutations: int) -> np.ndarray:
-        """(permutations, positions) cumulative shares with the labels shuffled."""
+        """(permutations, positions) cumulative shares with the labels shuffled. Copies that share a label still do."""
         generator = np.random.default_rng(self.options.seed)
-        fits = (self._fit(generator.permutation(self.labels)) for _ in range(permutations))
+        distinct, copies = np.unique(
+            _first_alike(self.originals * len(self.classes) + self.labels), return_inverse=True
+        )
+        fits = (self._fit(generator.permutation(self.labels[distinct])[copies]) for _ in range(permutations))
         return np.stack([cumulative_share(fit.importance()) for fit in fits])

@@ -54,6 +54,7 @@ class TokenConcentrationSummary(TokenShares):
         held_out: The shares of evidence on unseen clips, which are the ones to compare.
         accuracy: On a held-out fifth of each class. If it is near `majority_accuracy`, the shares describe noise.
         majority_accuracy: That of always giving the largest class.
+        duplicates: How many clips repeat another's tokens. Each stays in the fold of that other.
         baseline: The paper's share with shuffled labels, on average, if `summary(permutations=...)` asked for it.
         p_value: The chance that shuffled labels give so high a paper's share, likewise.
         classes: The labels, rising.
@@ -71,6 +72,7 @@ class TokenConcentrationSummary(TokenShares):
     held_out: TokenShares
     accuracy: float
     majority_accuracy: float
+    duplicates: int
     baseline: float | None
     p_value: float | None
     classes: tuple[int | str, ...]
@@ -95,15 +97,16 @@ class TokenConcentrationSummary(TokenShares):
             output_names=list(map(str, self.classes)),
         )
 
-    def plot(self, ax: Any = None, *, label: str | None = None) -> tuple[Any, Any]:
+    def plot(self, ax: Any = None, *, label: str | None = None, evidence: Evidence | None = None) -> tuple[Any, Any]:
         """Draw both cumulative curves, the line of equal shares, and the band that 95% of shuffles lie in.
 
-        With a `label`, only the curve of the metric's `evidence` is drawn, so that summaries can share the axes.
+        With a `label` or an `evidence`, only one curve is drawn, by default that of the metric's `evidence`, so that
+        summaries can share the axes.
         """
         figure, ax = axes(ax)
         counts = np.arange(len(self.curve) + 1)
-        others = [kind for kind in EVIDENCE if kind != self.evidence and label is None]
-        for kind in (self.evidence, *others):
+        others = [kind for kind in EVIDENCE if kind != self.evidence and label is None and evidence is None]
+        for kind in (evidence or self.evidence, *others):
             shares = self._shares(kind)
             value = "nothing learnt" if math.isnan(shares.concentration) else f"{shares.concentration:.3f}"
             name = f"{kind if label is None else literal(label)}, top {self.top_k}: {value}"
@@ -179,6 +182,7 @@ def summarise_concentration(clips: LabelledTokens, layout: Layout, permutations:
         held_out=held_out,
         accuracy=accuracy,
         majority_accuracy=majority_accuracy,
+        duplicates=len(clips.tokens) - len(np.unique(clips.originals)),
         baseline=None if null is None else float(null[:, clips.top_k - 1].mean()),
         p_value=None if null is None else tail_probability(paper.concentration, null[:, clips.top_k - 1]),
         classes=classes,

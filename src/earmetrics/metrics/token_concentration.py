@@ -33,10 +33,13 @@ _MIXED_LABELS = "`labels` must be all strings or all integers, in every batch an
 
 
 class TokenConcentration(EarMetric[TokenConcentrationSummary]):
-    """The share of a classifier's evidence that lies in the top token positions (Okabe, Tanaka and Hariyama).
+    """The share of a classifier's evidence that lies in the top token positions.
 
     The paper's share depends on the number of clips and of codes. To compare tokenizers or data sets, use
     `evidence="held-out"`. `summary()` holds both, and where the evidence lies.
+
+    See Okabe, Tanaka and Hariyama, "学習済み画像トークナイザによる音響信号の解釈可能性に関する基礎的検討" (A basic
+    study on interpretability of acoustic signals using pretrained image tokenizers).
 
     Args:
         top_k: The number of positions. Default: 40, or if there are fewer, 40 in every 128 of them.
@@ -55,6 +58,9 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
         weights: A local checkpoint or folder, instead of the download.
         dtype: Of the tokenizer's matrix products.
         kwargs: The options of `torchmetrics.Metric`.
+
+    Raises:
+        ValueError: If an option is out of range, or does not apply to the tokenizer.
 
     Examples:
         >>> labels = torch.arange(40) % 2
@@ -120,6 +126,10 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
             labels: A string or an integer for each clip.
             lengths: The real length of each clip of a padded batch: in steps of tokens, or in samples of audio.
             ids: An integer or string for each clip. An item that a sampler repeats then counts once.
+
+        Raises:
+            ValueError: If a clip or label is not valid, or clips differ in their positions. No clip is then added.
+            WeightsError: If the tokenizer's weights cannot be downloaded or read.
         """
         if self.recipe is None:
             grids = token_grids(tokens, lengths, self.options)
@@ -192,6 +202,9 @@ class TokenConcentration(EarMetric[TokenConcentrationSummary]):
 
         Args:
             permutations: How many label shuffles, such as 39, give the paper's share a baseline and a p-value.
+
+        Raises:
+            NotEnoughDataError: If there are fewer than two classes, or the tokens never vary.
         """
         check_integer("permutations", permutations, 0, 100_000)
         with self._summarising():

@@ -40,7 +40,14 @@ class Reconstruction(Result):
 def reconstruct(
     clip: Clip, *, tokenizer: str, sample_rate: int, weights: str | os.PathLike | None = None
 ) -> Reconstruction:
-    """Encode one clip's spectrogram and decode the tokens that the metric uses. Options are `TokenConcentration`'s."""
+    """Encode one clip's spectrogram and decode the tokens that the metric uses.
+
+    Options are `TokenConcentration`'s. See Yu et al., "An Image is Worth 32 Tokens for Reconstruction and Generation".
+
+    Raises:
+        ValueError: If the tokenizer is not a TiTok or One-D-Piece, or the clip is not valid audio.
+        WeightsError: If the weights cannot be downloaded or read.
+    """
     check_choice("tokenizer", tokenizer, IMAGE_MODELS)
     device = device_of(clip)
     encoder = SharedNetwork(TokenizerRecipe.load, tokenizer_recipe(tokenizer, sample_rate, weights)).get(device)
