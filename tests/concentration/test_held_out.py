@@ -90,17 +90,19 @@ def test_copies_keep_a_real_share_and_do_not_narrow_its_interval():
 
 
 def test_shuffles_give_copies_one_label():
-    """Otherwise the shuffles are fitted to contradictions, and are no baseline for noise that repeats."""
-    ranks = []
-    for seed in range(12):
-        tokens, labels = planted(30, 12, 4, 0, 0, classes=2, seed=seed)
-        metric = TokenConcentration(top_k=3)
-        metric.update(np.tile(tokens, (20, 1)), np.tile(labels, 20))
-        ranks.append(metric.summary(permutations=9).p_value)
-    assert np.mean(ranks) == pytest.approx(0.55, abs=0.2)
-    metric.reset()
-    metric.update(*planted(300, 12, 4, 2, 0.9, classes=2))
-    assert metric.summary(permutations=9).p_value == 0.1
+    fitted = []
+
+    class Watched(LogisticRegression):
+        def fit(self, features, labels):
+            fitted.append(np.column_stack([features, labels]))
+            return super().fit(features, labels)
+
+    tokens, labels = planted(30, 12, 4, 0, 0, classes=2)
+    metric = TokenConcentration(top_k=3, classifier=Watched())
+    metric.update(np.tile(tokens, (4, 1)), np.tile(labels, 4))
+    metric.summary(permutations=3)
+    assert [len(np.unique(rows, axis=0)) for rows in fitted[-3:]] == [30] * 3
+    assert len({rows[:, -1].tobytes() for rows in (fitted[0], *fitted[-3:])}) == 4
 
 
 def test_a_class_whose_clips_copy_another_class_is_only_trained_on():
