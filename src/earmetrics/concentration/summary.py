@@ -114,6 +114,7 @@ class TokenConcentrationSummary(TokenShares):
             ax.plot(self.top_k, shares.concentration, "o", color=colour)
             if shares.interval is not None:
                 ax.vlines(self.top_k, *shares.interval, color=colour)
+                ax.scatter([self.top_k] * 2, shares.interval, s=150, marker="_", color=colour)
             if kind == "paper" and self.baseline_curves is not None:
                 band = np.quantile(np.pad(self.baseline_curves, ((0, 0), (1, 0))), [0.025, 0.975], axis=0)
                 name = f"{kind if label is None else literal(label)}, 95% of shuffles"
