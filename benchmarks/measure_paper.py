@@ -71,7 +71,10 @@ class Stage:
         return batches[: self.arguments.max_batches]
 
     def select(self, part, indices):
-        return midi.Windows(*(tensor.to(self.arguments.device) for tensor in self.parts[part].select(indices)))
+        ids, mask, piece = self.parts[part].select(indices, trim=False)
+        multiple = 16 if self.arguments.compile else 1  # Other lengths would need more graphs.
+        steps = multiple * math.ceil(int(mask.sum(1).max()) / multiple)
+        return midi.Windows(*(tensor.to(self.arguments.device) for tensor in (ids[:, :steps], mask[:, :steps], piece)))
 
     def forward(self, batch, part, generator=None):
         """The loss, the accuracy, and how many notes or windows they are means of."""
