@@ -121,7 +121,8 @@ def _update_alike(metrics: Sequence[earmetrics.TokenConcentration], labels: Mapp
     def update(metric: earmetrics.TokenConcentration, batch: Sequence[Path]) -> None:
         metric.update(batch, [labels[file] for file in batch])
 
-    files, waiting, filled = list(labels), list(metrics), []
+    files, waiting = list(labels), list(metrics)
+    filled: list[earmetrics.TokenConcentration] = []
     while waiting:
         metric = waiting.pop(0)
         metric.reset()

@@ -99,7 +99,7 @@ class Block(nn.Module):
 class MidiBert(nn.Module):
     """Maps (batch, steps, 4 x notes per step) ids to (batch, steps, width). No step attends to padding.
 
-    The encoder of Chou et al., "MidiBERT-Piano: Large-scale Pre-training for Symbolic Music Understanding".
+    The encoder of Chou et al., "MidiBERT-Piano: Large scale pre-training for symbolic music understanding".
 
     Args:
         size: `"paper"`, `"small"` or a `BertSize`.
