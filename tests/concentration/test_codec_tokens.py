@@ -164,9 +164,10 @@ def test_the_default_top_k_fits_the_positions(positions, top_k):
 
 def test_a_codec_never_hears_padding_and_finds_the_loud_quarter(encodec):
     labels = torch.arange(60) % 2
-    clips = [0.02 * noise(1600 + 80 * (k % 7), seed=k) for k in range(60)]
+    # Much quieter clips would all get the same tokens, and count as copies.
+    clips = [0.3 * noise(1600 + 80 * (k % 7), seed=k) for k in range(60)]
     for clip in clips[1::2]:
-        clip[3 * len(clip) // 4 :] *= 100
+        clip[3 * len(clip) // 4 :] *= 20
     options = {"tokenizer": encodec, "time_bins": 4, "evidence": "held-out"}
     metric = fed(clips, labels, **options)
     assert kept(fed(pad_sequence(clips, True), labels, list(map(len, clips)), **options)) == kept(metric)

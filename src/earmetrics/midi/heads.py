@@ -59,7 +59,11 @@ class MaskedNoteModel(nn.Module):
 
 
 class SequenceClassifier(nn.Module):
-    """Fine-tuning: four attention-weighted means over the real steps, then an MLP. `forward(ids)` gives logits."""
+    """Fine-tuning: four attention-weighted means over the real steps, then an MLP. `forward(ids)` gives logits.
+
+    Raises:
+        ValueError: If there are fewer than two `classes`.
+    """
 
     def __init__(self, bert: MidiBert, classes: int) -> None:
         super().__init__()
