@@ -1,10 +1,12 @@
 """Tables 2 to 4 and Figures 5 to 10 of Yagi and Takamichi, for any supported models, beside the paper's values."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from corpora import missing_files, missing_weights, stop_if_missing
 from tabulate import tabulate
 
 from earmetrics import Helicality, notes
@@ -102,9 +104,14 @@ def main(argv=None):
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--output", type=Path, default=Path("results/helicality-paper"))
     arguments = parser.parse_args(argv)
+    models = [given.partition("=")[::2] for given in arguments.models]
+    missing = missing_files(filter(None, arguments.sound_fonts), "any source of General MIDI sound fonts")
+    for model, weights in models:
+        missing += missing_weights(model, partial(Helicality, model, weights=weights or None, sample_rate=44100))
+    stop_if_missing(missing)
     results = {
         (Path(model).name, font.stem if font else "additive"): measure(model, weights, font, arguments)
-        for model, _, weights in (given.partition("=") for given in arguments.models)
+        for model, weights in models
         for font in arguments.sound_fonts
     }
     print_tables(results)
