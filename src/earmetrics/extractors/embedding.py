@@ -109,7 +109,6 @@ class Embedder:
         *,
         is_sharp: bool = True,
     ) -> None:
-        self.is_sharp = is_sharp
         self.network = shared_extractor(options)
         self.preset = preset_of(self.network.options)
         if layer is not None:

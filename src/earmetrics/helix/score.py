@@ -77,7 +77,7 @@ def helicality(
 ) -> Tensor:
     """Score how well a helix describes features over pitch.
 
-    As in Yagi and Takamichi, "Do Music Foundation Models Embed Pitch in Helical Structure?", the score is 1 / MSE of
+    As in Yagi and Takamichi, "Do music foundation models embed pitch in a helix?", the score is 1 / MSE of
     the best helix through three of the first five principal components, at unit variance: 1/3 if nothing is explained.
 
     Args:

@@ -38,8 +38,8 @@ from earmetrics.metrics.items import Ids, claims, first_of_each, item_numbers, n
 class Helicality(EarMetric[HelicalitySummary]):
     """Whether a model's layers hear octaves, and how well a helix describes the way that they represent pitch.
 
-    The helix is that of Yagi and Takamichi, "Do Music Foundation Models Embed Pitch in Helical Structure?". Smooth
-    features with no octave structure already score 0.9 to 1.5 on it, so make claims from `summary().structure`.
+    The helix is that of Yagi and Takamichi, "Do music foundation models embed pitch in a helix?" (in Japanese).
+    Smooth features with no octave structure already score 0.9 to 1.5 on it, so make claims from `summary().structure`.
 
     Args:
         extractor: With one, `update` takes audio and reads every layer. It is a MusicGen checkpoint,
