@@ -112,8 +112,8 @@ def with_openvino(peer):
         def forward(self, inputs):
             return self.model(inputs).last_hidden_state
 
-    example = torch.zeros(1, 1024, 128)
-    model = openvino.convert_model(States(), example_input=example, input=example.shape)
+    with torch.inference_mode(False), torch.no_grad():
+        model = openvino.convert_model(torch.export.export(States(), (torch.zeros(1, 1024, 128),)))
     hint = {"INFERENCE_PRECISION_HINT": "f32" if peer.place["dtype"] == torch.float32 else "bf16"}
     compiled, other = openvino.Core().compile_model(model, "CPU", hint), copy.copy(peer)
     other.place = peer.place | {"dtype": torch.float32}
