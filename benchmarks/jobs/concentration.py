@@ -1,4 +1,4 @@
-"""TokenConcentration beside scikit-learn's lbfgs with the closed form of linear SHAP."""
+"""TokenConcentration beside scikit-learn's newton-cg with the closed form of linear SHAP."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ from jobs.harness import Job, Side
 
 BENCHMARKS = Path(__file__).parent.parent
 CLASSES, BINS = 6, 32
-SOLVER = "scikit-learn's lbfgs, closed-form SHAP"
+SOLVER = "scikit-learn's newton-cg, closed-form SHAP"
 AUDIO_PEER = f"soundfile, SciPy, KMeans, {SOLVER}"
 
 

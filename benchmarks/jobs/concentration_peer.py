@@ -25,7 +25,7 @@ def one_hot(tokens):
 
 
 def fitted_weights(features, truth):
-    model = LogisticRegression(tol=1e-6, max_iter=10_000)
+    model = LogisticRegression(solver="newton-cg", tol=1e-6)
     return (model.fit(features, is_class).coef_[0] for is_class in truth)
 
 
