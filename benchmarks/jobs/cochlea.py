@@ -67,7 +67,7 @@ def scoring_job(bench, pairs, seconds, batch, interfaces=("class",), rate=48000,
         "function": Side("function", with_function, 1, placed),
     }
     ours["command"] = Side("command", with_command, 1, folders)
-    timed = min(pairs, 20 if seconds < 5 else 12)
+    timed = min(pairs, 20)
     peer = Side("Zimtohrli", lambda: zimtohrli(*(side[:timed] for side in pair()), rate), pairs / timed)
     title = f"cochlea, {pairs} {('mono', 'stereo')[channels - 1]} pairs of {seconds} s at {rate / 1000:g} kHz"
     title += ", one at a time" if batch == 1 else ""
