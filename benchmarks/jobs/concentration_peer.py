@@ -18,8 +18,9 @@ _POOL = np.repeat(np.eye(128, dtype=np.float32), 4, 0) / 4
 
 
 def one_hot(tokens):
-    """The features, and each token's column."""
-    columns = (tokens + (tokens.max() + 1) * np.arange(tokens.shape[1])).astype(np.int32)
+    """The features of the codes that occur, and each token's column."""
+    codes = tokens + (tokens.max() + 1) * np.arange(tokens.shape[1])
+    columns = (np.cumsum(np.bincount(codes.ravel()) > 0, dtype=np.int32) - 1)[codes]
     starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
     return csr_matrix((np.ones(columns.size), columns.ravel(), starts)), columns
 
