@@ -72,7 +72,8 @@ def _by_distance(vectors: Tensor, table: Tensor) -> Tensor:
     rows = (steps + _BANDS - 1) // _BANDS
     spare, reach = _BANDS * rows - steps, steps + rows
     starts = rows * torch.arange(_BANDS - 1, -1, -1, device=table.device)
-    distances = F.pad(table, (0, 0, spare, 1))[starts[:, None] + torch.arange(reach, device=table.device)]
+    # Unlike that of plain indexing, this gradient adds up in a fixed order on several threads.
+    distances = F.embedding(starts[:, None] + torch.arange(reach, device=table.device), F.pad(table, (0, 0, spare, 1)))
     bands = F.pad(vectors, (0, 0, 0, spare)).unflatten(2, (_BANDS, rows)).movedim(2, 0)
     products = bands.flatten(1, 3) @ distances.mT
     # Reading rows of n as rows of n - 1 shifts each one by a step, with no index tensor.
