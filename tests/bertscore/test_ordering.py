@@ -44,9 +44,11 @@ def test_tempo_is_free_and_rearrangement_is_not():
     tokens = torch.eye(120)
     slower = tokens[(torch.arange(168) / 1.4).long()]
     assert ordered(slower, tokens).f1 == pytest.approx(1)
-    assert ordered(tokens.roll(60, 0), tokens).f1 == pytest.approx(0.5, abs=0.06)
+    # One half matches. The other's 20 blocks of three tokens find two windows left, so 18 pay for a repeat.
+    assert ordered(tokens.roll(60, 0), tokens).f1 == pytest.approx(0.5 - 0.15 * 18 * 3 / 120)
     twice = ordered(tokens.repeat(2, 1), tokens)
-    assert (twice.precision, twice.recall) == (pytest.approx(0.5, abs=0.06), 1)
+    assert twice.precision == pytest.approx(0.5, abs=0.06)
+    assert twice.recall == pytest.approx(1)
 
 
 def test_the_charge_is_the_same_under_any_p_norm():
